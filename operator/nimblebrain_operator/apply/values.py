@@ -14,13 +14,14 @@ from nimblebrain_operator.workdir.ownership import Debt
 
 
 def write_values(files: ScopeFiles, values: ValuePlan, report: Report, sealer: Sealer | None = None) -> None:
+    resources = {key: put.feed.resources[0] for key, put in values.puts.items()}
     for key, put in values.puts.items():
-        resource = put.feed.resources[0]
         if put.replaces and put.replaces.failure:
-            files.report_failure(key, put.replaces, resource)
-        files.put(key, put.value, resource, sealer=sealer)
+            files.report_failure(key, put.replaces, resources[key])
+    files.put_all({key: (put.value, resources[key]) for key, put in values.puts.items()}, sealer=sealer)
+    for key, put in values.puts.items():
         if put.drift:
-            report.drift(resource, f"key {key}")
+            report.drift(resources[key], f"key {key}")
     files.flush()
     widened: dict[str, list[str]] = {}
     for key, resource in values.restricts.items():

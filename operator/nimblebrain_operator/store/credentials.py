@@ -3,7 +3,7 @@
 import contextlib
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from nimblebrain_operator.store.audit import AuditLog, audit_line
@@ -102,13 +102,19 @@ class ScopeFiles:
         return self._read(key)[0]
 
     def put(self, key: str, value: Secret, resource: str, *, sealer: Sealer | None = None) -> None:
-        content = (sealer or self._store.sealer).encode(self._scope.label, key, value)
+        self.put_all({key: (value, resource)}, sealer=sealer)
+
+    def put_all(self, values: Mapping[str, tuple[Secret, str]], *, sealer: Sealer | None = None) -> None:
+        """Each value comes with the resource behind it."""
+        if not values:
+            return
+        encode = (sealer or self._store.sealer).encode
+        contents = {key: encode(self._scope.label, key, value) for key, (value, _) in values.items()}
         if self.directory is None:
             # A workspace's own directory is never made here: it may just have been archived.
             with self._store.root.child(*self._scope.home, create=self._scope.kind == "user") as home:
                 self.directory = home.child(*SECRETS_PATH, create=True)
-        self.directory.write(key, content)
-        self._changed("write", key, resource)
+        self.directory.write_all(contents, lambda key: self._changed("write", key, values[key][1]))
 
     def delete(self, key: str, resource: str) -> bool:
         deleted = self.directory is not None and self.directory.unlink(key)

@@ -10,7 +10,8 @@ import fcntl
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -20,6 +21,8 @@ FILE_MODE = 0o600
 DIRECTORY_MODE = 0o700
 # The runtime passes over dotfiles, and over workspace directories that do not start with `ws_`.
 TEMP_PREFIX = ".nimblebrain-operator-tmp-"
+# Each file of a group holds a descriptor.
+_GROUP_SIZE = 64
 
 
 class File(NamedTuple):
@@ -116,13 +119,32 @@ class Directory:
 
     def write(self, name: str, content: bytes) -> None:
         """Replace a file. The new name is durable after `sync`."""
-        with self._naming(name), self._temp_file(content) as (temp, _):
-            os.rename(temp, name, src_dir_fd=self.fd, dst_dir_fd=self.fd)
+        self.write_all({name: content}, lambda _: None)
+
+    def write_all(self, contents: Mapping[str, bytes], on_written: Callable[[str], None]) -> None:
+        """Each file is synced before its rename, but a group of them waits for the disk together."""
+        names = list(contents)
+        for start in range(0, len(names), _GROUP_SIZE):
+            with contextlib.ExitStack() as stack:
+                group = names[start : start + _GROUP_SIZE]
+                temps = [stack.enter_context(self._temp_file(name, contents[name])) for name in group]
+                if len(group) > 1 and sys.platform == "linux":
+                    for _, fd in temps:
+                        # Starts the write-back and does not wait for it.
+                        os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
+                for name, (temp, fd) in zip(group, temps, strict=True):
+                    with self._naming(name):
+                        os.fsync(fd)
+                        os.rename(temp, name, src_dir_fd=self.fd, dst_dir_fd=self.fd)
+                    on_written(name)
 
     def replace(self, name: str, old: File, content: bytes, *, keep_times: bool = False) -> bool:
         """Replace a file only if it is still `old`; the runtime writes the same files and takes no lock."""
-        with self._naming(name), self._temp_file(content, old.stat if keep_times else None) as (temp, fd):
+        with self._naming(name), self._temp_file(name, content) as (temp, fd):
             try:
+                if keep_times:
+                    os.utime(fd, ns=(old.stat.st_atime_ns, old.stat.st_mtime_ns))
+                os.fsync(fd)
                 return swap_in(self.fd, temp, fd, name, old.stat)
             finally:
                 self.unlink(temp)
@@ -167,7 +189,8 @@ class Directory:
         with self._naming(name):
             os.rename(name, target_name, src_dir_fd=self.fd, dst_dir_fd=target.fd)
         target.sync()
-        self.sync()
+        if target is not self:
+            self.sync()
 
     def restrict(self, name: str = ".") -> bool:
         """Put back the private mode of a file, or of this directory. True if it had changed."""
@@ -203,16 +226,16 @@ class Directory:
             os.fchown(fd, owner.st_uid, owner.st_gid)
 
     @contextlib.contextmanager
-    def _temp_file(self, content: bytes, times: os.stat_result | None = None) -> Iterator[tuple[str, int]]:
+    def _temp_file(self, name: str, content: bytes) -> Iterator[tuple[str, int]]:
+        """Written and not yet synced. Errors name the file that it is for."""
         temp = temp_name()
-        fd = self._open(temp, os.O_RDWR | os.O_CREAT | os.O_EXCL)
+        with self._naming(name):
+            fd = self._open(temp, os.O_RDWR | os.O_CREAT | os.O_EXCL)
         try:
-            self._hand_over(fd)
-            while content:
-                content = content[os.write(fd, content) :]
-            if times:
-                os.utime(fd, ns=(times.st_atime_ns, times.st_mtime_ns))
-            os.fsync(fd)
+            with self._naming(name):
+                self._hand_over(fd)
+                while content:
+                    content = content[os.write(fd, content) :]
             yield temp, fd
         except OSError:
             self.unlink(temp)

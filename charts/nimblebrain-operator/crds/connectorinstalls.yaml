@@ -74,6 +74,8 @@ spec:
                     x-kubernetes-validations:
                     - rule: self.matches(r"^([a-z0-9]([a-z0-9.-]*[a-z0-9])?)$")
                       message: 'write a Kubernetes name: lower-case letters, digits, ''-'' and ''.'''
+                    - rule: self == oldSelf
+                      message: workspaceRef cannot change; create a new ConnectorInstall and delete this one
                 required:
                 - name
               url:
@@ -394,9 +396,6 @@ spec:
             - rule: '!has(self.headers) || !has(self.secretHeaders) || self.headers.all(a, self.secretHeaders.all(b, a.lowerAscii()
                 != b.lowerAscii()))'
               message: 'write each header once: names in headers and secretHeaders are compared ignoring case'
-            - rule: '(has(self.workspaceRef) && has(self.workspaceRef.name)) ? (has(oldSelf.workspaceRef) && has(oldSelf.workspaceRef.name)
-                && self.workspaceRef.name == oldSelf.workspaceRef.name) : !(has(oldSelf.workspaceRef) && has(oldSelf.workspaceRef.name))'
-              message: workspaceRef cannot change; create a new ConnectorInstall and delete this one
             - rule: '(has(self.serverName)) ? (has(oldSelf.serverName) && self.serverName == oldSelf.serverName) : !(has(oldSelf.serverName))'
               message: serverName cannot change; create a new ConnectorInstall and delete this one
             - rule: 'has(self.serverName) || ((has(self.catalogId)) ? (has(oldSelf.catalogId) && self.catalogId == oldSelf.catalogId)

@@ -25,7 +25,10 @@ _CONFIG_HEADER_PATTERN = "[A-Za-z0-9_-]+"
 
 
 class WorkspaceRef(Model):
-    name: ObjectName
+    name: Annotated[
+        ObjectName,
+        Rule("workspaceRef cannot change; create a new ConnectorInstall and delete this one", "self == oldSelf"),
+    ]
     """The name of a Workspace in this namespace."""
 
 
@@ -187,7 +190,6 @@ CheckedConnectorSpec = Annotated[
         " || self.headers.all(a, self.secretHeaders.all(b, a.lowerAscii() != b.lowerAscii()))",
         _distinct_headers,
     ),
-    immutable("workspaceRef.name", "workspaceRef cannot change; create a new ConnectorInstall and delete this one"),
     immutable("serverName", "serverName cannot change; create a new ConnectorInstall and delete this one"),
     Rule(
         "catalogId gives this connector its server name and cannot change; create a new ConnectorInstall",

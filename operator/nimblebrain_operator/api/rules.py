@@ -12,6 +12,7 @@ from pydantic_core import CoreSchema, ErrorDetails, PydanticCustomError, core_sc
 
 VALIDATIONS = "x-kubernetes-validations"
 Fault = tuple[tuple[str | int, ...], str]
+_NO_FIELDS: frozenset[str] = frozenset()
 
 
 class Model(BaseModel):
@@ -24,6 +25,10 @@ class Model(BaseModel):
         use_attribute_docstrings=True,
         defer_build=True,
     )
+
+    def model_post_init(self, _: Any) -> None:
+        # Nothing asks which fields were given, and the set of their names is most of a cached spec's size.
+        object.__setattr__(self, "__pydantic_fields_set__", _NO_FIELDS)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ from typing import Any, cast
 
 import aiohttp
 import kopf
+from kopf._core.reactor.inventory import ResourceMemories, ResourceMemory
 
 from nimblebrain_operator.api.common import GROUP, VERSION
 from nimblebrain_operator.controller.cache import PLURALS, SECRETS, SOURCE_SELECTOR, Cache
@@ -32,14 +33,21 @@ _DEAD_SECONDS = 45
 class _NoDiffBase(kopf.DiffBaseStorage):
     """Kopf deep-copies each object for a diff that event handlers never see."""
 
-    def build(self, **_: Any) -> kopf.BodyEssence:
-        return {}
+    def build(self, **_: Any) -> Any:
+        return None
 
     def fetch(self, **_: Any) -> None:
         return None
 
     def store(self, **_: Any) -> None:
         return None
+
+
+class _NoMemories(ResourceMemories):
+    """Kopf keeps a record of each object for other kinds of handler, even if it misses the object's deletion."""
+
+    async def recall(self, raw_body: kopf.RawBody, **_: Any) -> ResourceMemory:
+        return ResourceMemory()
 
 
 class Watches:
@@ -69,6 +77,7 @@ class Watches:
             tasks = await kopf.spawn_tasks(
                 registry=self._registry(session),
                 settings=_settings(),
+                memories=_NoMemories(),
                 namespaces=[self._cluster.namespace],
                 standalone=True,
                 # Kopf would look up a user name, which a pod's uid need not have.

@@ -29,9 +29,11 @@ class Bench:
         self._numbers = itertools.count()
 
     @contextlib.contextmanager
-    def subject(self, kind: str, workspaces: int, connectors: int) -> Iterator[Subject]:
+    def subject(self, kind: str, workspaces: int, connectors: int, *, in_pod: bool = True) -> Iterator[Subject]:
         name = f"{kind}-{next(self._numbers)}"
         with Site(self._plane, name, self._directory / name) as site:
+            if in_pod:
+                site.use_pod(self._plane.token)
             subject = Subject(site, self._client, kind, workspaces, connectors)
             subject.start()
             yield subject

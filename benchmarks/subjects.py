@@ -16,7 +16,6 @@ import psutil
 
 from benchmarks.client import CONCURRENCY, Client
 from e2e.manifests import bearer, secret, workspace
-from e2e.processes import spawn
 from e2e.site import ROOT, Site
 from e2e.standin import codec
 from e2e.waiting import wait_for
@@ -88,9 +87,8 @@ class Subject:
             return
         floor = ["benchmarks.floor", plane.server, plane.ca_file, site.namespace, site.work_dir]
         textbook = ["kopf", "run", "--namespace", site.namespace, "--standalone", "-m", "benchmarks.textbook"]
-        environment = {"TOKEN": plane.token, "KUBECONFIG": str(plane.kubeconfig), "DIRECTORY": str(site.work_dir)}
         command = [sys.executable, "-m", *(floor if self.kind == "floor" else textbook)]
-        site.operator = spawn(command, site.directory / "operator.log", env=environment, cwd=ROOT)
+        site.spawn_operator(command, TOKEN=plane.token, DIRECTORY=str(site.work_dir), PYTHONPATH=str(ROOT))
         wait_for(lambda: "watching" in site.logs() or "authentication has finished" in site.logs(), self.kind)
 
     async def quiet(self) -> None:

@@ -15,6 +15,7 @@ import requests
 from e2e import manifests
 from e2e.control_plane import ApiError, ControlPlane
 from e2e.manifests import GROUP, Body
+from e2e.pod import Pod
 from e2e.process_node import RING_VARIABLE, ProcessNode, runtime_deployment, write_runtime_config
 from e2e.processes import free_ports, kill, spawn
 from e2e.standin import codec
@@ -39,6 +40,8 @@ class Site:
         self.plane, self.api, self.namespace, self.directory = plane, plane.api, namespace, directory
         self.work_dir = directory / "data"
         self.kubeconfig = plane.kubeconfig
+        # Set it to start the operator with a service account in place of the kubeconfig.
+        self.pod: Pod | None = None
         self.ring: list[str] = []
         self.former_keys: set[str] = set()
         self.node = ProcessNode(plane, namespace, self.work_dir)
@@ -189,9 +192,21 @@ class Site:
             *([] if {"--runtime-deployment", "--no-runtime"} & set(options) else runtime),
             *options,
         ]
-        self.operator = spawn([*command, *arguments], self._log, env=self._environment(self.kubeconfig))
+        self.spawn_operator([*command, *arguments])
         if wait:
             wait_for(lambda: self._alive() and self.probe("/readyz")[0] == 200, "the operator to be ready")
+
+    def spawn_operator(self, command: Sequence[str | Path], **variables: str) -> None:
+        environment = self._environment(self.kubeconfig) | variables
+        if self.pod:
+            del environment["KUBECONFIG"]
+            command, environment = [*self.pod.launcher, *command], environment | self.pod.environment
+        self.operator = spawn(command, self._log, env=environment)
+
+    def use_pod(self, token: str, server: str | None = None) -> Pod:
+        account, plane = self.directory / "account", self.plane
+        self.pod = Pod(account, server or plane.server, plane.ca_file, self.namespace, token)
+        return self.pod
 
     def stop_operator(self) -> int:
         assert self.operator

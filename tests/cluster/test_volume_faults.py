@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from e2e.manifests import bearer, connector, secret, store, supply, workspace
+from e2e.pod import UNSHARE
 from e2e.site import COMMAND, ROOT
 from e2e.standin import codec
 from e2e.waiting import wait_for
@@ -38,7 +39,7 @@ def assert_the_other_goes_on(site):
 def small_volume(site):
     """A 1 MiB file system in a mount namespace of its own, reached through the process that holds it."""
     script = f'mount -t tmpfs -o size=1m tmpfs "{site.work_dir}" && echo mounted && exec cat'
-    unshare = ["unshare", "--mount", *([] if os.geteuid() == 0 else ["--map-root-user"]), "sh", "-c", script]
+    unshare = [*UNSHARE, "sh", "-c", script]
     with subprocess.Popen(unshare, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as holder:
         if holder.stdout.readline() != "mounted\n":
             pytest.skip("this machine does not allow a mount namespace")

@@ -41,10 +41,11 @@ def status(
     import asyncio
 
     from nimblebrain_operator.cli.ring_admin import StoreView
-    from nimblebrain_operator.controller.cluster import Cluster, Login
+    from nimblebrain_operator.controller.cluster import Cluster
+    from nimblebrain_operator.controller.login import find_login
 
     async def read() -> StoreView:
-        async with Cluster.connect(Login(kubeconfig, context), namespace) as cluster:
+        async with Cluster.connect(find_login(kubeconfig, context), namespace) as cluster:
             view = await StoreView.read(cluster)
             if not view.status:
                 raise UserError(f"no operator has reported in namespace {cluster.namespace}; check --namespace")
@@ -91,10 +92,11 @@ def _edit(action: Literal["init", "rotate", "retire"]) -> Callable[..., None]:
         import asyncio
 
         from nimblebrain_operator.cli import ring_admin
-        from nimblebrain_operator.controller.cluster import Cluster, Login
+        from nimblebrain_operator.controller.cluster import Cluster
+        from nimblebrain_operator.controller.login import find_login
 
         async def edit() -> dict[str, Any]:
-            async with Cluster.connect(Login(kubeconfig, context), namespace) as cluster:
+            async with Cluster.connect(find_login(kubeconfig, context), namespace) as cluster:
                 view = await ring_admin.StoreView.read(cluster)
                 # A first ring that goes to a file has no Secret to look at.
                 source = output if action == "init" and output and not ring_secret else ring_file

@@ -76,6 +76,12 @@ def run(
         raise typer.BadParameter("give --pod-name and --node-name together")
     address = _address(listen) if listen else None
 
+    from nimblebrain_operator.controller.login import PodLogin, find_login
+
+    login = find_login(kubeconfig, context)
+    if isinstance(login, PodLogin):
+        login.slim_imports()
+
     from nimblebrain_operator.controller import service
     from nimblebrain_operator.controller.logs import configure_logging
     from nimblebrain_operator.controller.options import Options
@@ -97,8 +103,7 @@ def run(
         create_store=not no_create_store,
         pod_name=pod_name,
         node_name=node_name,
-        kubeconfig=kubeconfig,
-        context=context,
+        login=login,
     )
     service.run(options)
 
@@ -114,12 +119,13 @@ def release(
     """Drop the operator's finalizers. Touches no data; a running operator adds them back."""
     import asyncio
 
-    from nimblebrain_operator.controller.cluster import Cluster, Login
+    from nimblebrain_operator.controller.cluster import Cluster
     from nimblebrain_operator.controller.deployment import scale_to_zero
+    from nimblebrain_operator.controller.login import find_login
     from nimblebrain_operator.controller.status import release_finalizers
 
     async def let_go() -> None:
-        async with Cluster.connect(Login(kubeconfig, context), namespace) as cluster:
+        async with Cluster.connect(find_login(kubeconfig, context), namespace) as cluster:
             if stop_deployment:
                 await scale_to_zero(cluster, stop_deployment)
             typer.echo(f"Released {await release_finalizers(cluster)} resources in namespace {cluster.namespace}.")

@@ -1,26 +1,20 @@
 """The API server, spoken to in raw JSON.
 
-The `kubernetes` package finds the server and the credentials. Its typed models are left out: they cost 30 MiB, print
-Secret values in their repr, and put response bodies in their errors.
+The typed models of the `kubernetes` package are left out: they cost 30 MiB, print Secret values in their repr, and put
+response bodies in their errors.
 """
 
 import contextlib
-import os
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Sequence
 from http import HTTPStatus
-from pathlib import Path
 from typing import Any
 
 import aiohttp
 import orjson
-import yaml
-from kubernetes.aio import config as kube_config
-from kubernetes.aio.client import Configuration
-from kubernetes.aio.client.rest import RESTClientObject
 
 from nimblebrain_operator.api.common import API_VERSION
+from nimblebrain_operator.controller.login import Access, Login
 from nimblebrain_operator.errors import UserError
 
 Body = dict[str, Any]
@@ -52,52 +46,11 @@ class ApiError(UserError):
         return self.status in (0, 401, 403, 429) or self.status >= 500
 
 
-@dataclass(frozen=True)
-class Login:
-    kubeconfig: Path | None = None
-    context: str | None = None
-
-    @property
-    def in_cluster(self) -> bool:
-        named = self.kubeconfig or self.context or os.environ.get("KUBECONFIG")
-        return not named and "KUBERNETES_SERVICE_HOST" in os.environ
-
-    async def load(self) -> Configuration:
-        configuration = Configuration()
-        with self._explained():
-            if self.in_cluster:
-                kube_config.load_incluster_config(configuration)
-            else:
-                await kube_config.load_kube_config(self._file(), self.context, configuration, persist_config=False)
-        return configuration
-
-    def default_namespace(self) -> str:
-        with self._explained():
-            if self.in_cluster:
-                return Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace").read_text()
-            contexts, current = kube_config.list_kube_config_contexts(self._file())
-        chosen = next((context for context in contexts if context["name"] == self.context), current)
-        return str(chosen["context"].get("namespace", "default"))
-
-    def _file(self) -> str | None:
-        return str(self.kubeconfig) if self.kubeconfig else None
-
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except yaml.YAMLError:
-            raise UserError("the kubeconfig is not valid YAML; repair it") from None
-        except (kube_config.ConfigException, OSError) as error:
-            raise UserError(f"no cluster to connect to ({error}); set KUBECONFIG or --kubeconfig") from None
-
-
 class Cluster:
-    def __init__(self, login: Login, configuration: Configuration, namespace: str) -> None:
+    def __init__(self, login: Login, access: Access, namespace: str) -> None:
         self.namespace = namespace
-        self.server = configuration.host.rstrip("/")
-        self._login, self._configuration = login, configuration
-        self._tls = RESTClientObject(configuration).ssl_context
+        self.server = access.server
+        self._login, self._access = login, access
         self._failures: dict[str, tuple[float, str]] = {}
         self._session = self.new_session(limit=_CONNECTIONS)
 
@@ -110,11 +63,11 @@ class Cluster:
 
     def new_session(self, *middlewares: aiohttp.ClientMiddlewareType, limit: int = 0) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=limit, ssl=self._tls),
+            connector=aiohttp.TCPConnector(limit=limit, ssl=self._access.tls),
             headers={"User-Agent": MANAGER, "Accept-Encoding": "identity"},
             cookie_jar=aiohttp.DummyCookieJar(),
             middlewares=(*middlewares, self._authorise),
-            proxy=self._configuration.proxy,
+            proxy=self._access.proxy,
             timeout=_TIMEOUT,
         )
 
@@ -197,20 +150,20 @@ class Cluster:
     async def _authorise(
         self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
-        request.server_hostname = self._configuration.tls_server_name
+        request.server_hostname = self._access.tls_server_name
         token = await self._sign(request)
         response = await send(request)
         if response.status == HTTPStatus.UNAUTHORIZED:
             # The token may have been rotated since it was read.
             with contextlib.suppress(UserError):
-                self._configuration = await self._login.load()
+                self._access = await self._login.load()
             if await self._sign(request) != token:
                 response.release()
                 return await send(request)
         return response
 
     async def _sign(self, request: aiohttp.ClientRequest) -> str | None:
-        token = await self._configuration.get_api_key_with_prefix("BearerToken")
+        token = await self._access.authorization()
         if token:
-            request.headers["Authorization"] = token.strip()
+            request.headers["Authorization"] = token
         return token

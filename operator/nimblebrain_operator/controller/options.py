@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from nimblebrain_operator.controller.login import Login
+
 
 @dataclass(frozen=True)
 class Options:
@@ -22,8 +24,7 @@ class Options:
     create_store: bool
     pod_name: str | None
     node_name: str | None
-    kubeconfig: Path | None
-    context: str | None
+    login: Login
 
     @property
     def plaintext(self) -> bool:

@@ -16,7 +16,7 @@ from nimblebrain_operator.api.common import GROUP
 from nimblebrain_operator.api.kinds import KINDS, STORE_UNIT
 from nimblebrain_operator.controller import metrics
 from nimblebrain_operator.controller.cache import Cache
-from nimblebrain_operator.controller.cluster import NO_OBJECT, ApiError, Cluster, Login
+from nimblebrain_operator.controller.cluster import NO_OBJECT, ApiError, Cluster
 from nimblebrain_operator.controller.disk import Disk
 from nimblebrain_operator.controller.drift import DriftPoller
 from nimblebrain_operator.controller.options import Options
@@ -47,7 +47,7 @@ def run(options: Options) -> None:
 
 
 async def _run(options: Options, disk: Disk) -> None:
-    async with Cluster.connect(Login(options.kubeconfig, options.context), options.namespace) as cluster:
+    async with Cluster.connect(options.login, options.namespace) as cluster:
         await Service(options, cluster, disk).run()
 
 

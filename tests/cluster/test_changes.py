@@ -4,11 +4,12 @@ import json
 import os
 import stat
 import subprocess
+import sys
 
 import yaml
 
 from e2e.manifests import bearer, connector, secret, supply, workspace
-from e2e.site import COMMAND, RUNTIME
+from e2e.site import COMMAND, ROOT, RUNTIME
 from e2e.standin.echo import EchoServer
 from e2e.waiting import wait_for
 from tests.support.directories import make_ui_workspaces
@@ -189,3 +190,15 @@ def test_unlabelled_secrets_do_not_move_peak_memory(alone):
     barrier(alone)
     assert max(watching, peak()) - before < 5 * 1024
     alone.api.delete(alone.path("Secret"))
+
+
+def test_a_secret_that_comes_back_while_a_pass_finds_it_missing_ends_ready(site):
+    site.start_operator(command=["env", f"PYTHONPATH={ROOT}", sys.executable, "-m", "tests.support.slow_pass", "acme"])
+    site.apply(source := secret("acme", token="v"))
+    site.deploy(workspace("team"), bearer("acme", "team"))
+    ticks(site)
+    site.delete("Secret", "acme")
+    wait_for(lambda: "holding the pass" in site.logs(), "a pass that finds the Secret missing")
+    site.apply(source)
+    wait_for(lambda: site.logs().partition("holding the pass")[2].count("Pass over team") > 1, "a second pass")
+    site.wait("ConnectorInstall", "acme")

@@ -13,7 +13,7 @@ from nimblebrain_operator.plan.values import ValuePlan
 from nimblebrain_operator.plan.wanted_rows import WantedRow
 from nimblebrain_operator.store.names import is_key
 from nimblebrain_operator.workdir import rows
-from nimblebrain_operator.workdir.ownership import ConnectorClaim
+from nimblebrain_operator.workdir.ownership import ConnectorClaim, RowClaim
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +24,17 @@ class Install:
     spec: ConnectorSpec
     server_name: str
     wanted: WantedRow | None
+    # The row that was last written for it.
+    claimed: RowClaim | None
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return self.wanted.claim.keys if self.wanted else ()
+
+    @property
+    def keys_left(self) -> list[str]:
+        """Those that its row is being pointed away from."""
+        return [key for key in self.claimed.keys if key not in self.keys] if self.claimed and self.wanted else []
 
 
 def admit(draft: Draft, candidates: Candidates) -> list[Install]:
@@ -52,7 +63,7 @@ def admit(draft: Draft, candidates: Candidates) -> list[Install]:
                 claim = draft.claims.get(resource.name, ConnectorClaim(server_name, workspace_uid))
                 retain, uid = bool(resource.retain), workspace_uid or claim.workspace_uid
                 draft.claims[resource.name] = replace(claim, workspace_uid=uid, retain=retain)
-                admitted.append(Install(resource, spec, server_name, wanted))
+                admitted.append(Install(resource, spec, server_name, wanted, claim.row))
     return admitted
 
 
@@ -74,10 +85,13 @@ def place_rows(
             withdrawn |= {key: install.resource.ref for key in keys if placed and key in stored}
     waiting = {key for key in exposed if key in values.puts and values.puts[key].changes_value}
     withdrawn = {key: resource for key, resource in withdrawn.items() if key in waiting}
-    for key in sorted(waiting):
-        namers = (install.resource.ref for install in installs if install.wanted and key in install.wanted.claim.keys)
+    concerned = {key: set(values.puts[key].feed.resources) for key in sorted(waiting)}
+    for install in installs:
+        for key in waiting.intersection(install.keys):
+            concerned[key].add(install.resource.ref)
+    for key, resources in concerned.items():
         message = f"key {key} is moving to another host, so its new value waits for the restart"
-        for resource in {*values.puts[key].feed.resources, *namers}:
+        for resource in resources:
             draft.report.problem(resource, Reason.AWAITING_RESTART, message)
         values.withhold(key)
     return exposed, withdrawn
@@ -90,9 +104,9 @@ def _keys_left_by_live_rows(draft: Draft, installs: list[Install]) -> dict[str, 
         for key in debt.live_keys:
             origins.setdefault(key, set()).update(debt.live_origins)
     for install in installs:
-        if install.wanted and (claimed := draft.claims[install.resource.name].row):
-            for key in set(claimed.keys).difference(install.wanted.claim.keys):
-                origins.setdefault(key, set()).add(rows.origin(claimed.url))
+        if install.claimed:
+            for key in install.keys_left:
+                origins.setdefault(key, set()).add(rows.origin(install.claimed.url))
     return origins
 
 
@@ -100,7 +114,7 @@ def _keys_taken_from_another_host(draft: Draft, install: Install, abandoned: dic
     """A key that this row already shared with the other host is only being rotated, and need not wait."""
     if install.wanted is None or not abandoned:
         return set()
-    debt, claimed = draft.debts.get(install.server_name), draft.claims[install.resource.name].row
+    debt, claimed = draft.debts.get(install.server_name), install.claimed
     shared = debt.live_keys if debt else claimed.keys if claimed else ()
     here = {rows.origin(install.wanted.claim.url)}
     return {key for key in install.wanted.claim.keys if key not in shared and abandoned.get(key, here) - here}
@@ -110,7 +124,7 @@ def _keys_seen_by_former_host(draft: Draft, install: Install) -> set[str]:
     """The keys that the running runtime may send to an origin which this install has left."""
     if install.wanted is None:
         return set()
-    debt, claimed = draft.debts.get(install.server_name), draft.claims[install.resource.name].row
+    debt, claimed = draft.debts.get(install.server_name), install.claimed
     keys, origins = (set(debt.live_keys), set(debt.live_origins)) if debt else (set(), set())
     for row in draft.rows_named(install.server_name):
         if row.get("url") != install.wanted.claim.url:
@@ -140,8 +154,7 @@ def _place_row(draft: Draft, install: Install, available: Container[str]) -> boo
         return False
 
     draft.claims[install.resource.name] = replace(claim, row=wanted.claim)
-    if claim.row and not applied:
-        draft.leftovers |= {key: resource for key in claim.row.keys if key not in wanted.claim.keys}
+    draft.leftovers |= dict.fromkeys(install.keys_left, resource)
     present = draft.rows_named(server_name)
     if [rows.essence(row) for row in present] == [rows.essence(wanted.row)]:
         return True

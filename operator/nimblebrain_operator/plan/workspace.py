@@ -64,7 +64,7 @@ class _Planner:
         revoked = self._revoked(installs, supplies)
         exposed, withdrawn = place_rows(draft, installs, values, revoked)
 
-        awaited = {key: item.resource.ref for item in installs if item.wanted for key in item.wanted.claim.keys}
+        awaited = {key: item.resource.ref for item in installs for key in item.keys}
         doomed = collect_leftovers(draft, supplies.suppliers, awaited)
         drop_unused_apps(draft, doomed)
         removals = doomed | revoked | stale_oauth_records(draft, purges)
@@ -80,7 +80,7 @@ class _Planner:
                 plan.open_feeds.setdefault(feed.source.name, []).append(feed)
         plan.keys = {resource: set(keys) for resource, keys in supplies.claims.items()}
         for install in installs:
-            plan.keys[install.resource.ref].update(install.wanted.claim.keys if install.wanted else ())
+            plan.keys[install.resource.ref].update(install.keys)
         if self.spec:
             plan.repairs_modes = True
             plan.keys[self.ref] |= app_keys(self.spec)
@@ -145,14 +145,9 @@ class _Planner:
 
     def _revoked(self, installs: list[Install], supplies: Supplies) -> dict[str, str]:
         """Keys whose `secrets` entry was removed. One that the row is being pointed away from waits for the restart."""
-        draft, repointed = self.draft, set()
-        for install in installs:
-            claimed = draft.claims[install.resource.name].row
-            if claimed and install.wanted:
-                repointed |= set(claimed.keys) - set(install.wanted.claim.keys)
-        repointed |= {key for debt in draft.debts.values() for key in debt.live_keys if not debt.removed} - {
-            key for install in installs if install.wanted for key in install.wanted.claim.keys
-        }
+        draft = self.draft
+        live = {key for debt in draft.debts.values() for key in debt.live_keys if not debt.removed}
+        repointed = live.difference(*(item.keys for item in installs)).union(*(item.keys_left for item in installs))
         revoked = {}
         for resource, claimed_keys in self._claimed().items():
             for key in claimed_keys.keys() - supplies.suppliers.keys() if resource in supplies.claims else ():

@@ -9,6 +9,7 @@ from nimblebrain_operator.apply.values import delete_values, stamped, write_valu
 from nimblebrain_operator.errors import describe
 from nimblebrain_operator.plan.draft import Plan
 from nimblebrain_operator.plan.outcome import listed
+from nimblebrain_operator.plan.values import ValuePlan
 from nimblebrain_operator.store.credentials import ScopeFiles
 from nimblebrain_operator.store.directory import Directory, File
 from nimblebrain_operator.workdir import json_files
@@ -40,7 +41,8 @@ class WorkspaceWriter:
         self.touched |= values.puts.keys() | values.deletes.keys() | plan.withdrawn.keys()
 
         # Keys before the row that names them, and the row's removal before its keys'.
-        write_values(self._files, values, plan.report)
+        at_once = {key: put for key, put in values.puts.items() if key not in plan.deferred}
+        write_values(self._files, replace(values, puts=at_once), plan.report)
         for key, resource in plan.withdrawn.items():
             self._files.delete(key, resource)
         self._files.flush()
@@ -48,6 +50,7 @@ class WorkspaceWriter:
             if not self._home.replace(WORKSPACE_FILE, file, content):
                 return False
             self._home.sync()
+        write_values(self._files, ValuePlan({key: values.puts[key] for key in sorted(plan.deferred)}), plan.report)
         failed = delete_values(self._files, values.deletes, plan.report)
         for server_name, resource in plan.purges.items():
             try:

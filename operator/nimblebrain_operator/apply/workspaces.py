@@ -4,9 +4,8 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
-from nimblebrain_operator.api.kinds import WORKSPACE, Resource
+from nimblebrain_operator.api.kinds import WORKSPACE
 from nimblebrain_operator.api.status import Reason
 from nimblebrain_operator.api.workspace import MAX_NAME_LENGTH
 from nimblebrain_operator.apply.homes import Home, Homes, Peers, fault
@@ -99,7 +98,7 @@ class Workspaces:
             return _failed(desired, fault(error))
         if desired.workspace and found.workspace is None:
             outcome.finished.add(desired.workspace.ref)
-        for resource in _resources(desired):
+        for resource in desired.resources:
             if resource.suspended:
                 outcome.verdicts[resource.ref] = SUSPENDED
             elif resource.spec is None:
@@ -198,7 +197,7 @@ class Workspaces:
 
 
 def _failed(desired: Desired, verdict: Verdict) -> Outcome:
-    verdicts = {resource.ref: verdict for resource in _resources(desired)}
+    verdicts = {resource.ref: verdict for resource in desired.resources}
     outcome = Outcome(verdicts=verdicts, debts=None, retry=verdict.reason is Reason.VOLUME_ERROR)
     workspace = desired.workspace
     # Retain asks nothing of the files, so a corrupt one need not hold the deletion up.
@@ -212,10 +211,6 @@ def _claimed_by(desired: Desired, home: Home, record: Ownership | None) -> Owner
         return record
     claim = WorkspaceClaim(desired.name)
     return replace(record, workspace=claim) if record else Ownership(1, claim)
-
-
-def _resources(desired: Desired) -> list[Resource[Any]]:
-    return [*([desired.workspace] if desired.workspace else []), *desired.installs]
 
 
 def _outcome(desired: Desired, actual: Actual, plan: Plan) -> Outcome:

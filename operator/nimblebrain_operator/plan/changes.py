@@ -41,13 +41,14 @@ def workspace_changes(name: str, step: str, actual: Actual, plan: Plan, *, resta
     changes = Changes()
     details = list(_differences(_keyed(actual.document), _keyed(plan.document), "")) if plan.document else []
     details += _value_lines(plan.values)
-    details += [f"- key {key} (the former host's value; the new one follows the restart)" for key in plan.withdrawn]
+    withdrawn = [key for key in plan.withdrawn if key not in plan.deferred]
+    details += [f"- key {key} (the former host's value; the new one follows the restart)" for key in withdrawn]
     held = {key for debt in plan.settled.debts.values() if not debt.removed for key in debt.live_keys}
     named = {key for row in (plan.document or actual.document)["connectors"] for key in rows.named_keys(row)}
     later = sorted((plan.settled.leftovers.keys() & held & actual.stored.keys()) - named)
     details += [f"- key {key} (after the restart)" for key in later]
     details += [f"# {note.resource}: {note.message}" for note in plan.report.notes]
-    changes.deleted = [f"{name}/{key}" for key in (*plan.values.deletes, *later)]
+    changes.deleted = [f"{name}/{key}" for key in (*plan.values.deletes, *withdrawn, *later)]
     changes.owe({f"connector {server} in {name}": debt for server, debt in plan.settled.debts.items()})
     if plan.archive:
         changes.restarts += [f"archive of {name}"] if restarts else []

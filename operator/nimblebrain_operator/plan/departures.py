@@ -43,8 +43,7 @@ def plan_tombstones(draft: Draft) -> dict[str, str]:
                 if name in draft.debts:
                     draft.debts[name] = replace(debt, removed=(), sign_out=False)
                 continue
-            draft.set_row(name, None)
-            draft.owe_restart(name, drift=debt.since is not None, sign_out=True, removed=debt.removed)
+            draft.set_row(name, None, drift=debt.since is not None, sign_out=True, removed=debt.removed)
         hooks = [("hooks", hook) for hook in mapping(draft.document.get("hooks")) if hook.startswith(f"{name}/")]
         for path in (*hooks, ("notifications", "cursors", name)):
             if value_at(draft.document, path) is not None:
@@ -52,6 +51,12 @@ def plan_tombstones(draft: Draft) -> dict[str, str]:
         purges.append(name)
     resources = draft.resources_by_server() if purges else {}
     return {name: resources[name] for name in purges}
+
+
+def hand_over(draft: Draft, name: str, heir: str, claim: ConnectorClaim) -> None:
+    """The heir takes the row. A key that it does not supply itself stays for as long as a row names it."""
+    draft.claims[heir] = replace(claim, supplies={})
+    draft.leftovers |= {} if claim.retain else dict.fromkeys(claim.supplies, CONNECTOR.ref(name))
 
 
 def _vanished(draft: Draft, name: str, claim: ConnectorClaim, candidates: Candidates) -> None:
@@ -78,8 +83,7 @@ def _depart(draft: Draft, name: str, claim: ConnectorClaim, candidates: Candidat
     resource, server_name = CONNECTOR.ref(name), claim.server_name
     del draft.claims[name]
     if heir := _heir(draft, claim, candidates):
-        draft.claims[heir.name] = replace(claim, supplies={})
-        draft.leftovers |= {} if claim.retain else dict.fromkeys(claim.supplies, resource)
+        hand_over(draft, name, heir.name, claim)
         draft.report.note(resource, Happening.HANDED_OVER, f"connector {server_name} now belongs to {heir.ref}")
     elif claim.retain:
         draft.report.note(
@@ -91,5 +95,4 @@ def _depart(draft: Draft, name: str, claim: ConnectorClaim, candidates: Candidat
         draft.uninstalled[resource] = (server_name if claim.row else None, keys)
         if claim.row:
             digests = (claim.row.digest, *map(rows.digest, draft.rows_named(server_name)))
-            draft.set_row(server_name, None)
-            draft.owe_restart(server_name, keys=claim.row.keys, url=claim.row.url, sign_out=True, removed=digests)
+            draft.set_row(server_name, None, claim.row, sign_out=True, removed=digests)

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import Any
 
 from nimblebrain_operator.api.connector import ConnectorSpec
 from nimblebrain_operator.api.kinds import CONNECTOR, WORKSPACE, Resource
@@ -11,10 +12,11 @@ from nimblebrain_operator.plan.context import Context, Sources
 from nimblebrain_operator.plan.outcome import Report
 from nimblebrain_operator.plan.values import Feed, ValuePlan
 from nimblebrain_operator.store.credentials import Stored
+from nimblebrain_operator.store.names import is_key
 from nimblebrain_operator.store.secret import Secret
 from nimblebrain_operator.workdir import rows
 from nimblebrain_operator.workdir.json_files import Json
-from nimblebrain_operator.workdir.ownership import ConnectorClaim, Debt, Ownership
+from nimblebrain_operator.workdir.ownership import ConnectorClaim, Debt, Ownership, RowClaim
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +31,10 @@ class Desired:
     expired: frozenset[str] = frozenset()
     # The id in the Workspace's status.
     known_id: str | None = None
+
+    @property
+    def resources(self) -> list[Resource[Any]]:
+        return [*([self.workspace] if self.workspace else []), *self.installs]
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +56,8 @@ class Plan:
     values: ValuePlan
     # Keys to delete before workspace.json changes, with the resource behind each.
     withdrawn: dict[str, str] = field(default_factory=dict)
+    # Keys whose new value is written only after workspace.json has changed.
+    deferred: set[str] = field(default_factory=set)
     document: Json | None = None
     # Server names whose permissions and skills go, with the resource behind each.
     purges: dict[str, str] = field(default_factory=dict)
@@ -99,32 +107,29 @@ class Draft:
     def rows_named(self, server_name: str) -> list[Json]:
         return [row for place in self._places.get(server_name, ()) if (row := self._rows[place]) is not None]
 
-    def set_row(self, server_name: str, row: Json | None) -> None:
-        """Leave one row of this name, or none."""
+    def set_row(
+        self,
+        server_name: str,
+        row: Json | None,
+        former: RowClaim | None = None,
+        *,
+        drift: bool = False,
+        sign_out: bool = False,
+        removed: tuple[str, ...] = (),
+    ) -> None:
+        """Leave one row of this name, or none, and owe a restart. Until then `former` or a row on disk may be live."""
+        loaded = [(rows.named_keys(old), old.get("url")) for old in self.rows_named(server_name)]
+        loaded += [(set(former.keys), former.url)] if former else []
+        debt = self.debts.get(server_name, Debt(drift=drift))
+        self.debts[server_name] = Debt(
+            drift=debt.drift and drift,
+            live_keys=tuple(sorted({*debt.live_keys, *(key for keys, _ in loaded for key in keys if is_key(key))})),
+            live_origins=tuple(sorted({*debt.live_origins, *(rows.origin(url) for _, url in loaded)})),
+            sign_out=debt.sign_out or sign_out,
+            removed=tuple(sorted({*debt.removed, *removed})) if removed else (),
+        )
         if server_name not in self._places:
             self._places[server_name] = [len(self._rows)]
             self._rows.append(None)
         for place in self._places[server_name]:
             self._rows[place], row = row, None
-
-    def owe_restart(
-        self,
-        server_name: str,
-        *,
-        drift: bool = False,
-        keys: tuple[str, ...] = (),
-        url: str | None = None,
-        sign_out: bool = False,
-        removed: tuple[str, ...] = (),
-    ) -> None:
-        """`keys` and `url` are those of the row that the running runtime may have loaded."""
-        debt = self.debts.get(server_name, Debt(drift=drift))
-        self.debts[server_name] = replace(
-            debt,
-            since=None,
-            drift=debt.drift and drift,
-            live_keys=tuple(sorted({*debt.live_keys, *keys})),
-            live_origins=tuple(sorted({*debt.live_origins, *([rows.origin(url)] if url else [])})),
-            sign_out=debt.sign_out or sign_out,
-            removed=tuple(sorted({*debt.removed, *removed})) if removed else (),
-        )

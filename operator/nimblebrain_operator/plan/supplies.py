@@ -2,16 +2,18 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from nimblebrain_operator.api.common import SecretKeyRef, Supply
-from nimblebrain_operator.api.kinds import CONNECTOR
+from nimblebrain_operator.api.kinds import CONNECTOR, Resource
 from nimblebrain_operator.api.status import Reason
 from nimblebrain_operator.plan.draft import Draft
-from nimblebrain_operator.plan.outcome import Happening, listed
+from nimblebrain_operator.plan.outcome import Happening, Verdict, listed
 from nimblebrain_operator.plan.settings import APPS, app_keys, value_at, with_value
 from nimblebrain_operator.plan.values import Feed
 from nimblebrain_operator.store.names import is_reserved_key, oauth_server
 from nimblebrain_operator.workdir import rows
+from nimblebrain_operator.workdir.ownership import UNKNOWN_SOURCE
 
 
 @dataclass(slots=True)
@@ -21,6 +23,12 @@ class Supplies:
     claims: dict[str, dict[str, str]] = field(default_factory=dict)
     # Key -> a resource that supplies it, active or not.
     suppliers: dict[str, str] = field(default_factory=dict)
+    # Each resource and key of an entry that lost to another source.
+    refused: set[tuple[str, str]] = field(default_factory=set)
+    # Keys whose stored value, if any, is not known to come from the source that they have now.
+    new_source: set[str] = field(default_factory=set)
+    # Key -> why its supplier, which may want another source for it, is not being acted on.
+    frozen: dict[str, Verdict] = field(default_factory=dict)
 
 
 def resolve_supplies(
@@ -28,13 +36,15 @@ def resolve_supplies(
 ) -> Supplies:
     """Where two sources are offered for one key, the current owner keeps it."""
     result = Supplies(claims={resource: {} for resource in active})
-    vanished = set(map(CONNECTOR.ref, draft.orphans))
+    recorded = {entry for supplies in draft.actual.ownership.supplies() for entry in supplies.items()}
+    resources = {resource.ref: resource for resource in draft.desired.resources}
     offers: dict[str, list[tuple[str, str, SecretKeyRef | None]]] = {}
     for resource, supplies in claimed.items():
         for key, source in supplies.items() if resource not in active else ():
-            result.suppliers[key] = resource
-            if resource not in vanished:
-                offers.setdefault(key, []).append((resource, source, None))
+            offers.setdefault(key, []).append((resource, source, None))
+        for key in _unsure_keys(resources.get(resource), supplies) if resource not in active else ():
+            message = f"key {key} may be about to change, as {resource} supplies it; get that resource Ready"
+            result.frozen[key] = Verdict(Reason.CREDENTIAL_MISSING, message)
     for resource, entries in active.items():
         for entry in entries:
             offers.setdefault(entry.key, []).append((resource, str(entry.secret_key_ref), entry.secret_key_ref))
@@ -44,15 +54,28 @@ def resolve_supplies(
         owner, winning, _ = min(offered, key=lambda offer: (held[offer[0]] != offer[1], held[offer[0]] is None))
         result.suppliers[key] = owner
         agreeing = [(resource, ref) for resource, source, ref in offered if ref and source == winning]
+        if (key, winning) not in recorded or winning == UNKNOWN_SOURCE:
+            result.new_source.add(key)
         if agreeing:
             result.feeds.append(Feed(key, agreeing[0][1], tuple(name for name, _ in agreeing), key in header_keys))
         for resource, source, ref in offered:
             if ref and source == winning:
                 result.claims[resource][key] = source
             elif ref:
-                message = f"key {key} is supplied by {owner} from Secret {winning}; use that source, or another key"
+                result.refused.add((resource, key))
+                fix = f" from Secret {winning}; use that source, or" if winning != UNKNOWN_SOURCE else "; use"
+                message = f"key {key} is supplied by {owner}{fix} another key"
                 draft.report.problem(resource, Reason.KEY_CONFLICT, message)
     return result
+
+
+def _unsure_keys(resource: Resource[Any] | None, claimed: Mapping[str, str]) -> list[str]:
+    """The keys of a resource that is suspended, not valid or gone, for which it may want another source."""
+    if resource and resource.faults:
+        return list(claimed)
+    entries = resource.spec.secrets if resource and resource.spec else ()
+    wanted = {entry.key: str(entry.secret_key_ref) for entry in entries}
+    return [key for key, source in claimed.items() if source == UNKNOWN_SOURCE or wanted.get(key, source) != source]
 
 
 def collect_leftovers(draft: Draft, suppliers: Mapping[str, str], awaited: Mapping[str, str]) -> dict[str, str]:
@@ -70,7 +93,6 @@ def collect_leftovers(draft: Draft, suppliers: Mapping[str, str], awaited: Mappi
     needs |= {key: f"{resource} supplies it" for key, resource in suppliers.items()}
 
     doomed = {key: owner for key, owner in draft.leftovers.items() if key not in needs and not is_reserved_key(key)}
-    draft.leftovers = {key: owner for key, owner in draft.leftovers.items() if key not in suppliers}
     for resource, (server_name, keys) in draft.uninstalled.items():
         stored = sorted(keys & draft.actual.stored.keys())
         removed = listed(key for key in stored if key in doomed) or "none"

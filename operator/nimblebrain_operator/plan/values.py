@@ -1,6 +1,6 @@
 """From Secrets to stored keys, the same way in every scope."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from nimblebrain_operator.api.common import SOURCE_LABEL, SecretKeyRef
@@ -50,6 +50,8 @@ class ValuePlan:
     restricts: dict[str, str] = field(default_factory=dict)
     # What each key holds once the plan is carried out. Next time it tells drift from a changed Secret.
     synced: dict[str, Secret] = field(default_factory=dict)
+    # Key -> why its source gives no value.
+    unresolved: dict[str, Verdict] = field(default_factory=dict)
 
     def withhold(self, key: str) -> None:
         del self.puts[key], self.synced[key]
@@ -62,6 +64,7 @@ def plan_values(
     synced: Mapping[str, Secret],
     context: Context,
     report: Report,
+    new_source: Container[str] = (),
 ) -> ValuePlan:
     plan = ValuePlan()
     for feed in feeds:
@@ -71,7 +74,7 @@ def plan_values(
         value = _resolve(feed, sources, context)
         if current and current.failure == "not_a_file":
             value = Verdict(Reason.VOLUME_ERROR, f"something other than a file is stored as {feed.key}; move it away")
-        if value is _UNSEEN and current:
+        if value is _UNSEEN and current and feed.key not in new_source:
             continue
         if not isinstance(value, Verdict):
             if current and current.value == value and (current.kid or not context.sealer.sealing_id):
@@ -82,6 +85,7 @@ def plan_values(
                 plan.synced[feed.key] = value
                 continue
             value = Verdict(Reason.AWAITING_RESTART, NO_SEALING_KEY)
+        plan.unresolved[feed.key] = value
         for resource in feed.resources:
             report.problem(resource, value.reason, value.message)
     return plan

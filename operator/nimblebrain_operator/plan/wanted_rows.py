@@ -21,6 +21,7 @@ _ACRONYMS = {"api", "dsn", "id", "ip", "ssl", "tls", "uri", "url"}
 class WantedRow:
     row: Json
     claim: RowClaim
+    origin: str
     secret_headers: Mapping[str, SecretHeader]
 
     def describe_key(self, key: str) -> str:
@@ -109,9 +110,8 @@ def _build(
     headers = spec.headers | {name: reference(header.key) for name, header in secret_headers.items()}
     transport = _present({"type": transport_type or "streamable-http", "auth": auth, "headers": headers})
     row = {"url": url, "serverName": server_name, "transport": transport, "oauthScope": "workspace"} | _present(extras)
-    client_id = mapping(row.get("oauthClient")).get("clientId")
-    claim = RowClaim(rows.digest(row), url, tuple(sorted(rows.named_keys(row))), client_id, app)
-    return WantedRow(row, claim, secret_headers)
+    claim = RowClaim(rows.digest(row), url, tuple(sorted(rows.named_keys(row))), rows.client_id(row), app)
+    return WantedRow(row, claim, rows.origin(url), secret_headers)
 
 
 def _present(fields: Json) -> Json:

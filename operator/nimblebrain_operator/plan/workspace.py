@@ -8,7 +8,8 @@ from nimblebrain_operator.api.workspace import WorkspaceSpec
 from nimblebrain_operator.plan.context import Context
 from nimblebrain_operator.plan.departures import Candidates, plan_departures, plan_tombstones
 from nimblebrain_operator.plan.draft import Actual, Desired, Draft, Plan
-from nimblebrain_operator.plan.installs import Install, admit, place_rows
+from nimblebrain_operator.plan.installs import Install, admit, can_place, place_row
+from nimblebrain_operator.plan.moves import Moves, plan_moves
 from nimblebrain_operator.plan.outcome import Happening, Report, Verdict, listed
 from nimblebrain_operator.plan.settings import app_keys, plan_settings
 from nimblebrain_operator.plan.supplies import (
@@ -23,7 +24,7 @@ from nimblebrain_operator.plan.wanted_rows import wanted_row
 from nimblebrain_operator.store.names import OAUTH_PREFIX
 from nimblebrain_operator.times import iso
 from nimblebrain_operator.workdir import rows
-from nimblebrain_operator.workdir.ownership import Ownership, WorkspaceClaim
+from nimblebrain_operator.workdir.ownership import UNKNOWN_SOURCE, Ownership, WorkspaceClaim
 from nimblebrain_operator.workdir.workspace_file import require_bootable, require_rows
 
 
@@ -58,11 +59,12 @@ class _Planner:
         installs = admit(draft, candidates)
         supplies = self._resolve_supplies(installs)
         actual = draft.actual
+        sources, report = draft.desired.sources, draft.report
         values = plan_values(
-            supplies.feeds, draft.desired.sources, actual.stored, actual.synced, draft.context, draft.report
+            supplies.feeds, sources, actual.stored, actual.synced, draft.context, report, supplies.new_source
         )
         revoked = self._revoked(installs, supplies)
-        exposed, withdrawn = place_rows(draft, installs, values, revoked)
+        moves = self._place_rows(installs, supplies, values, revoked)
 
         awaited = {key: item.resource.ref for item in installs for key in item.keys}
         doomed = collect_leftovers(draft, supplies.suppliers, awaited)
@@ -71,9 +73,12 @@ class _Planner:
         values.deletes = {key: resource for key, resource in removals.items() if key in actual.stored}
         self._await_restarts(installs)
 
-        intent, settled = self._records(supplies, values, doomed, revoked)
-        plan = Plan(intent, settled, draft.report, values, withdrawn, purges=purges)
+        intent, settled = self._records(supplies, values, moves.exposed, doomed, revoked)
+        plan = Plan(
+            intent, settled, draft.report, values, moves.withdrawn, moves.exposed & values.puts.keys(), purges=purges
+        )
         plan.finished, plan.orphans = draft.finished, draft.orphans
+        exposed = moves.exposed
         held = {feed.source.name for feed in supplies.feeds if feed.key in exposed or feed.key not in values.synced}
         for feed in supplies.feeds:
             if feed.source.name not in held:
@@ -161,6 +166,18 @@ class _Planner:
                         )
         return revoked
 
+    def _place_rows(
+        self, installs: list[Install], supplies: Supplies, values: ValuePlan, revoked: dict[str, str]
+    ) -> Moves:
+        draft, stored = self.draft, self.draft.actual.stored
+        available = {key for key in stored if not stored[key].broken and key not in revoked} | values.puts.keys()
+        placeable = {install.resource.ref for install in installs if can_place(draft, install, available)}
+        moves = plan_moves(draft, installs, supplies, values, placeable)
+        for install in installs:
+            if install.wanted and install.resource.ref in moves.placeable:
+                place_row(draft, install, install.wanted)
+        return moves
+
     def _await_restarts(self, installs: list[Install]) -> None:
         for install in installs if not self.draft.context.no_runtime else ():
             if install.server_name in self.draft.debts:
@@ -168,32 +185,44 @@ class _Planner:
                 self.draft.report.problem(install.resource.ref, Reason.AWAITING_RESTART, message)
 
     def _records(
-        self, supplies: Supplies, values: ValuePlan, doomed: dict[str, str], revoked: dict[str, str]
+        self, supplies: Supplies, values: ValuePlan, exposed: set[str], doomed: dict[str, str], revoked: dict[str, str]
     ) -> tuple[Ownership, Ownership]:
         """The intent claims both the old and the new; the settled record only the new."""
-        draft, earlier = self.draft, self.draft.actual.ownership
-        written = set(earlier.workspace.supplies).union(*(claim.supplies for claim in earlier.connectors.values()))
+        draft = self.draft
+        written = set[str]().union(*draft.actual.ownership.supplies())
+        pending = supplies.new_source - values.synced.keys()
+        # A key's first value replaces nothing, so its source can be recorded ahead of it.
+        replacing = supplies.new_source & values.puts.keys() & written.union(draft.actual.stored, exposed)
 
-        def record(workspace: WorkspaceClaim, *, keep_revoked: bool) -> Ownership:
+        def record(workspace: WorkspaceClaim, unknown: set[str], *, keep_revoked: bool) -> Ownership:
             def supplied(resource: str, before: dict[str, str]) -> dict[str, str]:
                 kept = {key: source for key, source in before.items() if keep_revoked and key in revoked}
                 # A key is ours only once it has held our value; until then it may be one that was set in the UI.
-                offered = supplies.claims.get(resource, before).items()
-                return kept | {key: source for key, source in offered if key in written or key in values.synced}
+                return kept | {
+                    key: UNKNOWN_SOURCE if key in unknown else source
+                    for key, source in supplies.claims.get(resource, before).items()
+                    if key in written or key in values.synced
+                }
 
             claims = {
                 name: claim if claim.supplies == keys else replace(claim, supplies=keys)
                 for name, claim in draft.claims.items()
                 if (keys := supplied(CONNECTOR.ref(name), claim.supplies)) or claim.row
             }
-            leftovers = {key: owner for key, owner in draft.leftovers.items() if keep_revoked or key not in doomed}
             workspace = replace(workspace, supplies=supplied(self.ref, workspace.supplies))
+            leftovers = {
+                key: owner
+                for key, owner in draft.leftovers.items()
+                if (keep_revoked or key not in doomed)
+                and not (key in supplies.suppliers and (key in written or key in values.synced))
+            }
             return Ownership(1, workspace, claims, draft.debts, leftovers)
 
         old, new = draft.actual.ownership.workspace, draft.workspace_claim
         fields = tuple(sorted({*old.fields, *new.fields}))
         both = replace(new, fields=fields, routes=old.routes | new.routes, digest=old.digest)
-        intent, settled = record(both, keep_revoked=True), record(new, keep_revoked=draft.context.sweeping)
+        intent = record(both, pending | replacing, keep_revoked=True)
+        settled = record(new, pending, keep_revoked=draft.context.sweeping)
         # A paid tombstone stays until its last clean-up is done.
         cleaning = {name: debt for name, debt in draft.actual.ownership.debts.items() if debt.sign_out}
         if draft.context.no_runtime:

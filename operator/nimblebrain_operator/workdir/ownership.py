@@ -16,6 +16,8 @@ from nimblebrain_operator.store.names import KEY_PATTERN
 from nimblebrain_operator.workdir.json_files import MAX_BYTES, CorruptFileError
 
 RECORD_FILE = ".nimblebrain-operator.json"
+# In place of the source of a key, from when that changes until the new value is on disk.
+UNKNOWN_SOURCE = ""
 
 _stored = with_config(ConfigDict(alias_generator=to_camel, extra="forbid", allow_inf_nan=False, strict=True))
 # These become file names, so a damaged record must not be able to point elsewhere.
@@ -91,6 +93,9 @@ class Ownership:
     debts: dict[_Name, Debt] = field(default_factory=dict)
     # Key -> the resource that left it behind. It goes once nothing names it.
     leftovers: dict[_Name, str] = field(default_factory=dict)
+
+    def supplies(self) -> list[dict[str, str]]:
+        return [self.workspace.supplies, *(claim.supplies for claim in self.connectors.values())]
 
 
 @_stored

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -51,9 +51,19 @@ def named_keys(row: Json) -> set[str]:
     return header_keys(row) | {key for _, key in references_in({**row, "transport": None})}
 
 
+def sent_by(some_rows: Iterable[Json]) -> set[tuple[str, str]]:
+    """Each key that the rows name, with the origin that it goes to."""
+    return {(key, origin(row.get("url"))) for row in some_rows for key in named_keys(row)}
+
+
 def server_name(row: Json) -> str:
     name = row.get("serverName")
     return name if isinstance(name, str) else ""
+
+
+def client_id(row: Json) -> str | None:
+    found = mapping(row.get("oauthClient")).get("clientId")
+    return found if isinstance(found, str) else None
 
 
 def origin(url: Any) -> str:

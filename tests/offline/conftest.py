@@ -19,10 +19,10 @@ class Shell:
     work_dir: Path
     ring: str | None
 
-    def run(self, *arguments, input="", code=0):
+    def run(self, *arguments, input="", code=0, launcher=()):
         environment = {"NB_WORK_DIR": str(self.work_dir)} | ({"NB_CREDENTIAL_KEY": self.ring} if self.ring else {})
         raw = input.encode() if isinstance(input, str) else input
-        result = subprocess.run([*COMMAND, *arguments], input=raw, env=environment, capture_output=True)
+        result = subprocess.run([*launcher, *COMMAND, *arguments], input=raw, env=environment, capture_output=True)
         output = (result.stdout + result.stderr).decode()
         assert (result.returncode, "Traceback" in output) == (code, False), output
         assert "marker" not in output

@@ -1,4 +1,4 @@
-"""`secrets`, `sweep`, `check` and `export`."""
+"""`secrets`, `sweep` and `check`."""
 
 import json
 import os
@@ -8,7 +8,6 @@ import sys
 import termios
 
 import pytest
-import yaml
 
 from e2e.manifests import bearer, secret, workspace
 from e2e.process_node import write_runtime_config
@@ -163,42 +162,6 @@ def test_check_finds_each_kind_of_fault_and_writes_nothing(shell):
     assert contents(shell.work_dir, without=()) == before
 
 
-def test_export_leaves_out_whatever_may_be_a_credential_and_applies_with_no_change(shell):
-    token = "marker0a1b2c3d4e5f6a7b8c9d0e1f"
-    suspects = {
-        "query": {"url": "https://a.example.com/mcp?api_key=marker"},
-        "path": {"url": f"https://a.example.com/s/{token}/mcp"},
-        "userinfo": {"url": "https://u:marker@a.example.com/"},
-        "header": {"transport": {"headers": {"x-auth": "marker"}}},
-        "opaque": {"transport": {"headers": {"x-account": token}}},
-        "dsn": {"transport": {"headers": {"x-db": "postgres://u:marker@db/app"}}},
-        "client": {"oauthClient": {"clientId": "a", "clientSecret": "marker"}},
-        "brokered": {"brokered": {"provider": "composio", "connectorId": "x"}},
-        "Odd_Name": {},
-    }
-    document = ui_document(0)
-    document["connectors"] += [
-        {"url": "https://a.example.com/", "serverName": name} | row for name, row in suspects.items()
-    ]
-    make_ui_workspaces(shell.work_dir, shell.files, 3)
-    write_workspace(shell.work_dir, document)
-    output = shell.run("export")
-    manifests, _, notes = output.partition("Left unmanaged")
-    assert [name for name in suspects if f"connector {name!r}" not in notes] == []
-    names = [body["metadata"]["name"] for body in yaml.safe_load_all(manifests) if body["kind"] == "Workspace"]
-    assert (names[:2], len(set(names))) == (["product", "ber-caf"], 3)
-
-    before = contents(shell.work_dir)
-    assert "Runtime restart: not needed" in shell.run("apply", "-f", "-", input=manifests)
-    assert contents(shell.work_dir, without=[".nimblebrain-operator.json", ".nimblebrain-operator.lock"]) == before
-    assert shell.run("export") == output
-
-
-def test_export_of_a_managed_workspace_keeps_its_sources(shell):
-    shell.apply(secret("acme", token="marker"), workspace("team"), bearer("acme", "team"))
-    assert "No changes" in shell.run("plan", "-f", "-", input=shell.run("export"))
-
-
 def test_a_terminal_gets_a_hidden_prompt_and_a_progress_bar(shell):
     def on_a_terminal(*arguments, answer=b""):
         pid, fd = pty.fork()
@@ -253,13 +216,6 @@ def test_stray_files_are_no_scopes_and_a_wrong_directory_is_no_good_news(shell, 
     assert "Errors: 0" in shell.run("check", "--output", "text")
     for command in ("check", "export", "sweep"):
         assert "point --work-dir" in shell.run(command, "--work-dir", tmp_path, code=1)
-
-
-def test_export_keeps_a_managed_route_whatever_it_looks_like(shell):
-    route = {"id": "r", "deliver": [{"kind": "tool", "tool": "a__b", "input": {"dedup_key": "{{title}}"}}]}
-    team = workspace("team", members=[{"userId": "u", "role": "admin"}], notifications={"routes": [route]})
-    shell.apply(team, options=("--route-author", "u"))
-    assert "No changes" in shell.run("plan", "-f", "-", "--route-author", "u", input=shell.run("export"))
 
 
 def test_a_format_is_not_taken_for_the_name_of_a_ring_file(shell):

@@ -1,5 +1,7 @@
 """Which keys the operator may take away, and when a new value has to wait."""
 
+import pytest
+
 from e2e.manifests import bearer, connector, secret, store, supply, workspace
 
 SOURCE = secret("s", token="marker-one")
@@ -56,3 +58,57 @@ def test_a_value_is_revoked_with_its_last_entry_even_if_that_one_never_synced(sh
     shell.apply(workspace("team"), waiting, code=1)
     shell.apply(workspace("team"), connector("c", "team"))
     assert shell.files.keys(scope(shell)) == []
+
+
+def test_a_connector_that_is_left_out_of_the_manifests_keeps_its_key(shell):
+    shell.apply(SOURCE, workspace("team"), bearer("old", "team", key="k", source="s"))
+    newcomer = bearer("new", "team", key="k", source="t", url=ELSEWHERE)
+    assert "KeyConflict" in shell.apply(secret("t", token="marker-two"), workspace("team"), newcomer, code=1)
+    assert shell.files.get(scope(shell), "k") == "marker-one"
+
+
+def test_a_row_that_cannot_move_keeps_its_key_and_is_named_to_the_one_that_waits(shell):
+    shell.apply(SOURCE, workspace("team"), bearer("old", "team", key="k", source="s"))
+    stuck = bearer("old", "team", key="other", source="missing")
+    newcomer = bearer("new", "team", key="k", source="t", url=ELSEWHERE)
+    output = shell.apply(secret("t", token="marker-two"), workspace("team"), stuck, newcomer, code=1)
+    assert "ConnectorInstall/new: CredentialMissing: the new value of key k waits" in output
+    assert "the row of ConnectorInstall/old" in output
+    assert shell.files.get(scope(shell), "k") == "marker-one"
+
+
+def test_adopting_the_row_of_a_vanished_resource_revokes_nothing(shell):
+    shell.apply(SOURCE, workspace("team"), bearer("old", "team", key="k", source="s"))
+    heir = bearer("new", "team", key="k", secrets=[], serverName="old", adopt=True, url="https://mcp.example.com/v2")
+    shell.apply(workspace("team"), heir)
+    assert shell.files.get(scope(shell), "k") == "marker-one"
+    shell.apply(workspace("team"), options=("--prune",))
+    assert shell.files.keys(scope(shell)) == []
+
+
+@pytest.mark.parametrize("policy", [{"deletionPolicy": "Retain"}, {}])
+def test_pruning_removes_nothing_of_what_was_suspended(shell, policy):
+    for spec in ({}, {"suspend": True, **policy}):
+        shell.apply(SOURCE, workspace("team", **spec), bearer("acme", "team", source="s", **spec))
+    home = shell.home("team")
+    shell.apply(workspace("other"), options=("--prune",))
+    assert shell.files.get(f"workspace:{home.name}", "acme.token") == "marker-one"
+    assert "acme" in (home / "workspace.json").read_text()
+
+
+def test_a_sign_in_after_a_move_outlives_later_applies(shell):
+    shell.apply(workspace("team"), connector("c", "team", auth={"type": "oauth"}))
+    moved = (workspace("team"), connector("c", "team", auth={"type": "oauth"}, url=ELSEWHERE))
+    for left in ([], ["mcp-oauth.c.tokens"]):
+        shell.files.put(scope(shell), "mcp-oauth.c.tokens", "{}")
+        assert "--restarted" in shell.manifests("apply", *moved)
+        assert shell.files.keys(scope(shell)) == left
+
+
+def test_plan_shows_a_change_of_source_that_it_cannot_read(shell):
+    shell.apply(SOURCE, workspace("team"), bearer("acme", "team", key="k", source="s"))
+    assert "No changes" in shell.manifests("plan", workspace("team"), bearer("acme", "team", key="k", source="s"))
+    plan = shell.manifests("plan", workspace("team"), bearer("acme", "team", key="k", source="t"))
+    assert "~ key k (from Secret t/token)" in plan
+    plan = shell.manifests("plan", workspace("team"), bearer("acme", "team", key="k", source="t", url=ELSEWHERE))
+    assert "Keys to delete: team/k" in plan

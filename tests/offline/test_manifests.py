@@ -41,6 +41,7 @@ SAVED = {
     "UTF-16": CLEAN.encode("utf-16"),
     "empty documents": f"---\n# nothing\n---\n{CLEAN}---\n\n---\n".encode(),
     "other kinds": f"apiVersion: apps/v1\nkind: Deployment\n---\n{CLEAN}".encode(),
+    "another group's Workspace": f"apiVersion: app.terraform.io/v1\nkind: Workspace\n---\n{CLEAN}".encode(),
     "JSON": json.dumps({"apiVersion": "v1", "kind": "List", "items": BODIES}, indent="\t").encode(),
     "anchors in a List": ANCHORED.replace("\n", "\r\n").encode(),
 }
@@ -60,6 +61,8 @@ REFUSED = {
     "no kind": ("metadata: {name: a}", "write apiVersion and kind"),
     "nothing of ours": ("---\n", "no Workspace, ConnectorInstall or CredentialStore"),
     "wrong version": (CLEAN.replace("v1alpha1", "v1"), "write operator.nimblebrain.ai/v1alpha1"),
+    "mistyped group": (CLEAN.replace("nimblebrain.ai/v1", "nimblebrian.ai/v1", 1), "write operator.nimblebrain.ai/"),
+    "boolean to kubectl": (CLEAN.replace("'2027-01-02'", "n"), "spec.about: must be text"),
     "twice": (f"{CLEAN}---\n{CLEAN}", "also defined at <stdin>:1"),
     "unquoted label": (CLEAN.replace("'true'", "true"), "Secret/acme: it is used as a source"),
     "value under data": (CLEAN.replace("bWFya2Vy", "marker!"), "data.token: is not base64"),
@@ -171,3 +174,38 @@ def test_a_secret_from_another_namespace_is_no_source(shell):
 def test_json_with_an_escaped_emoji_reads_as_written(shell):
     shell.run("apply", "-f", "-", input=json.dumps(workspace("team", about="🚀 \\ud83d\\ude80")))
     assert shell.document("team")["about"] == "🚀 \\ud83d\\ude80"
+
+
+def test_a_linked_folder_is_read_once(shell, tmp_path):
+    for folder in ("manifests", "base"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "base/team.yaml").write_text(CLEAN)
+    for name, target in {"a": "base", "b": "base", "loop": "manifests"}.items():
+        (tmp_path / "manifests" / name).symlink_to(tmp_path / target)
+    assert "2 resources are valid" in shell.run("validate", "-f", tmp_path / "manifests")
+
+
+def test_two_workspaces_cannot_adopt_one_directory(shell):
+    twins = (workspace(name, adopt="ws_" + "a" * 16) for name in ("one", "two"))
+    assert "Workspace/two: WorkspaceConflict: Workspace/one adopts" in shell.manifests("validate", *twins, code=1)
+
+
+def test_a_number_that_becomes_a_boolean_is_a_change(shell):
+    for flag in (1, True):
+        route = {"id": "r", "deliver": [{"kind": "tool", "tool": "a__b", "input": {"flag": flag}}]}
+        team = workspace("team", members=[{"userId": "u", "role": "admin"}], notifications={"routes": [route]})
+        assert "No changes" not in shell.apply(team, options=("--route-author", "u"))
+        assert shell.document("team")["notifications"]["routes"][0]["deliver"][0]["input"]["flag"] is flag
+
+
+def test_apply_says_when_it_stores_plaintext(shell):
+    assert "plaintext" not in shell.apply(*BODIES)
+    shell.work_dir, shell.ring = shell.work_dir / "other", None
+    shell.work_dir.mkdir()
+    assert "stored in plaintext" in shell.apply(*BODIES)
+
+
+def test_an_apply_that_fails_part_way_does_not_claim_that_nothing_changed(shell):
+    shell.apply(workspace("team"))
+    output = shell.run("apply", "-f", "-", input=CLEAN, launcher=["prlimit", "--fsize=100"], code=1)
+    assert ("stopped part-way" in output, "No changes" in output) == (True, False)

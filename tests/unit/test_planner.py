@@ -13,6 +13,7 @@ from nimblebrain_operator.plan.context import Context
 from nimblebrain_operator.plan.draft import Actual, Desired
 from nimblebrain_operator.plan.export import Exporter
 from nimblebrain_operator.plan.workspace import plan_workspace
+from nimblebrain_operator.store.credentials import Stored
 from nimblebrain_operator.store.seal import Sealer
 from nimblebrain_operator.store.secret import Secret
 from nimblebrain_operator.workdir.json_files import CorruptFileError
@@ -101,3 +102,15 @@ def test_retain_holds_even_when_the_rest_of_the_spec_is_not_valid():
     claim = ConnectorClaim("example", "", supplies={"k": "s/k"}, row=RowClaim("", "https://mcp.example.com"))
     _, plan = plan_for(ui_document(0), team, Ownership(1, WorkspaceClaim("team"), {"example": claim}))
     assert (plan.archive, plan.values.deletes, plan.finished) == (False, {}, {"Workspace/team"})
+
+
+def test_an_app_goes_with_its_secret_after_a_crash_that_left_only_the_intent():
+    document = ui_document(0)
+    row = RowClaim("digest", "https://mcp.asana.com/sse", ("asana.client_secret",), "abc", "io.asana/mcp")
+    ownership = Ownership(1, WorkspaceClaim("team"), {"gone": ConnectorClaim("io-asana-mcp", "", row=row)})
+    desired = Desired("team", WORKSPACE.parse(workspace("team")), expired=frozenset({"gone"}))
+    for _ in range(2):
+        actual = Actual(document["id"], document, ownership, {"asana.client_secret": Stored(0.0, Secret(b"v"))})
+        plan = plan_workspace(desired, actual, CONTEXT, 0.0)
+        assert (list(plan.values.deletes), "oauthOperatorApps" in plan.document) == (["asana.client_secret"], False)
+        ownership = plan.intent

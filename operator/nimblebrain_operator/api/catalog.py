@@ -17,6 +17,7 @@ from nimblebrain_operator.api.connector import (
 from nimblebrain_operator.api.documents import SUFFIXES, Document, FieldPath, read_documents
 from nimblebrain_operator.api.endpoints import HTTPS_NEEDED, AuthorizationParameters, Url, scheme_allowed, slug
 from nimblebrain_operator.api.rules import Model, Rule, field_errors, field_name
+from nimblebrain_operator.api.scalars import RuntimeLoader
 from nimblebrain_operator.errors import UserError, describe
 
 
@@ -121,7 +122,7 @@ def load_catalog(location: Path | None) -> Catalog:
     for path in paths:
         try:
             with path.open("rb") as file:
-                for document in list(read_documents(file, path.name)):
+                for document in list(read_documents(file, path.name, RuntimeLoader)):
                     _add_document(catalog, document)
         except (OSError, UserError) as error:
             catalog.faults.append(describe(error))

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, BinaryIO, ClassVar
+from typing import Any, BinaryIO
 
 import yaml
 
@@ -21,14 +21,6 @@ _JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*[\[{]")
 _ESCAPED_PAIR = re.compile(rb"\\\\|(\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2})")
 
 FieldPath = tuple[str | int, ...]
-
-
-class _Loader(yaml.CSafeLoader):
-    # Kubernetes and the runtime both keep a date as text.
-    yaml_implicit_resolvers: ClassVar[Any] = {  # type: ignore[misc]
-        first: [(tag, pattern) for tag, pattern in resolvers if not tag.endswith((":timestamp", ":value"))]
-        for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
-    }
 
 
 @dataclass(frozen=True)
@@ -52,7 +44,7 @@ class Document:
         return f"{self.source}:{line + 1}"
 
 
-def read_documents(file: BinaryIO, source: str) -> Iterator[Document]:
+def read_documents(file: BinaryIO, source: str, dialect: type[yaml.CSafeLoader]) -> Iterator[Document]:
     """Every document that is not empty."""
     content = file.read(MAX_BYTES + 1)
     if len(content) > MAX_BYTES:
@@ -61,7 +53,7 @@ def read_documents(file: BinaryIO, source: str) -> Iterator[Document]:
         content = _ESCAPED_PAIR.sub(
             lambda found: json.loads(b'"%s"' % found[1]).encode() if found[1] else found[0], content
         )
-    loader = _Loader(content)
+    loader = dialect(content)
     try:
         _check_shape(content, source)
         while loader.check_node():
@@ -98,7 +90,7 @@ def _check_shape(content: bytes, source: str) -> None:
     stack: list[_Open] = []
     anchors: dict[str | None, tuple[int, int]] = {}
     nodes = aliased = 0
-    for event in yaml.parse(content, _Loader):
+    for event in yaml.parse(content, yaml.CSafeLoader):
         problem, height = None, 0
         if isinstance(event, yaml.NodeEvent) and stack:
             parent = stack[-1]

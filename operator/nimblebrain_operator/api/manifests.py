@@ -6,13 +6,15 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
 from nimblebrain_operator.api.common import API_VERSION, GROUP, SOURCE_LABEL
 from nimblebrain_operator.api.documents import SUFFIXES, Document, FieldPath, read_documents, without_nulls
-from nimblebrain_operator.api.kinds import KINDS, Resource
+from nimblebrain_operator.api.kinds import CONNECTOR, KINDS, Resource
 from nimblebrain_operator.api.rules import field_name
+from nimblebrain_operator.api.scalars import KubectlLoader
 from nimblebrain_operator.errors import UserError, describe
 from nimblebrain_operator.store.names import OBJECT_NAME_PATTERN
 from nimblebrain_operator.store.secret import Secret
@@ -37,7 +39,7 @@ class Manifests:
         """A folder may hold other YAML, but a file that was named has to be a manifest."""
         try:
             with sys.stdin.buffer if str(path) == "-" else path.open("rb") as file:
-                for document in read_documents(file, "<stdin>" if str(path) == "-" else str(path)):
+                for document in read_documents(file, "<stdin>" if str(path) == "-" else str(path), KubectlLoader):
                     self._add(document, document.value, (), named)
         except (OSError, UserError) as error:
             self.errors.append(describe(error))
@@ -70,7 +72,7 @@ class Manifests:
                 refuse((), "not a Kubernetes object; write apiVersion and kind at the top level")
             return None
         is_secret = (api_version, kind) == ("v1", "Secret")
-        if not is_secret and "nimblebrain" not in api_version and not (kind in _KINDS and "/" not in api_version):
+        if not is_secret and not _meant_for_us(api_version, kind):
             return None
         body = without_nulls(body)
         meta = body["metadata"] if isinstance(body.get("metadata"), dict) else {}
@@ -124,18 +126,30 @@ class Manifests:
                     yield (section, str(key)), "is not base64; encode it, or put it under stringData"
 
 
+def _meant_for_us(api_version: str, kind: str) -> bool:
+    """A mistyped group counts: passed over, the resource would look deleted to --prune."""
+    group = api_version.rpartition("/")[0].lower()
+    if "nimblebrain" in api_version or kind == CONNECTOR.name:
+        return True
+    return kind in _KINDS and (not group or SequenceMatcher(None, group, GROUP).ratio() > 0.6)
+
+
 def manifest_files(paths: list[Path]) -> list[tuple[Path, bool]]:
     """Each file, and whether it was named rather than found in a folder."""
 
     def fail(error: OSError) -> None:
         raise error
 
-    files = {}
+    files, visited = {}, set[str]()
     for path in paths:
         if not path.is_dir():
             files[path] = True
             continue
-        for folder, folders, names in os.walk(path, onerror=fail):
+        for folder, folders, names in os.walk(path, onerror=fail, followlinks=True):
+            if (real := os.path.realpath(folder)) in visited:
+                folders.clear()
+                continue
+            visited.add(real)
             folders[:] = sorted(name for name in folders if not name.startswith("."))
             found = (name for name in sorted(names) if name.lower().endswith(SUFFIXES) and not name.startswith("."))
             files |= {Path(folder, name): False for name in found}

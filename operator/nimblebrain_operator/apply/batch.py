@@ -46,12 +46,17 @@ class Batch:
         route_author: str | None,
         dry_run: bool,
         prune: bool = False,
-        booted: float = 0.0,
+        booted: float | None = None,
     ) -> None:
         self._volume, self._manifests, self._dry_run, self._prune = volume, manifests, dry_run, prune
         self._workspaces, self._units = Workspaces(volume), _units(manifests)
+        self._adopted = {target for _, target in _adoptions(manifests)}
         self._context = Context(
-            booted=booted, catalog=load_catalog(catalog_dir), route_author=route_author, assume_sources=dry_run
+            booted=booted or 0.0,
+            boot_unknown=booted is None,
+            catalog=load_catalog(catalog_dir),
+            route_author=route_author,
+            assume_sources=dry_run,
         )
         ring = load_ring(volume, ring_file)
         try:
@@ -73,10 +78,7 @@ class Batch:
             return self._run_store()
         desired = self._units.get(name, Desired(name, None))
         if desired.workspace is None and self._workspaces.homes.ids(name):
-            adopted = {
-                unit.workspace.spec.adopt for unit in self._units.values() if unit.workspace and unit.workspace.spec
-            }
-            if not desired.installs and adopted.intersection(self._workspaces.homes.ids(name)):
+            if not desired.installs and self._adopted.intersection(self._workspaces.homes.ids(name)):
                 return Result()
             if desired.installs or self._prune:
                 # It stands for the directory: left as it is, or deleted.
@@ -93,9 +95,11 @@ class Batch:
         result = Result(orphans=outcome.orphans)
         # What is said of a stand-in Workspace matters only if it failed.
         listed = self._manifests.places
-        result.verdicts = {ref: v for ref, v in outcome.verdicts.items() if ref in listed or outcome.debts is None}
+        result.verdicts = {ref: v for ref, v in outcome.verdicts.items() if ref in listed or outcome.failed}
         result.unfinished = any(debt.live_keys or debt.sign_out for debt in (outcome.debts or {}).values())
-        if preview.changes and outcome.debts is not None:
+        if preview.changes and outcome.failed:
+            result.changes.add(f"! workspace {name}, stopped part-way; apply again once the error is put right", [])
+        elif preview.changes:
             result.changes = preview.changes
         return result
 
@@ -131,11 +135,22 @@ def verdicts_on_a_blank_volume(
             replace(desired, workspace=workspace), actual, replace(context, route_author=route_author), 0.0
         )
         verdicts |= {ref: plan.report.verdict(ref, "") for ref in plan.report.problems}
+    adopters: dict[str, str] = {}
+    for ref, target in _adoptions(manifests):
+        if (first := adopters.setdefault(target, ref)) != ref:
+            verdicts[ref] = Verdict(Reason.WORKSPACE_CONFLICT, f"{first} adopts workspace {target} too; keep one")
     if store := manifests.resources[STORE.name].get(STORE_NAME):
         nothing_stored: dict[Any, Any] = {scope: {} for scope in store_feeds(store)}
         report = plan_store(store, manifests.sources, RootRecord(1), nothing_stored, {}, context).report
         verdicts[STORE_REF] = report.verdict(STORE_REF, "")
     return verdicts
+
+
+def _adoptions(manifests: Manifests) -> list[tuple[str, str]]:
+    workspaces = manifests.resources[WORKSPACE.name].values()
+    return [
+        (workspace.ref, workspace.spec.adopt) for workspace in workspaces if workspace.spec and workspace.spec.adopt
+    ]
 
 
 def _units(manifests: Manifests) -> dict[str, Desired]:

@@ -101,7 +101,7 @@ class Homes:
         if not released and peers.exists(owner):
             message = f"workspace {target} belongs to Workspace/{owner}; delete that with deletionPolicy: Retain first"
             return Verdict(Reason.WORKSPACE_CONFLICT, message)
-        if target in self._volume.workspace_ids():
+        if self._volume.has_workspace(target):
             return Home("adopt", target)
         archived = self._volume.newest_archive(target) is not None
         if archived and not desired.known_id:

@@ -1,6 +1,7 @@
 """The order of writes in a workspace, chosen so that a crash between any two leaves a job the next pass finishes."""
 
 import contextlib
+import itertools
 from dataclasses import replace
 
 from nimblebrain_operator.api.kinds import WORKSPACE
@@ -18,6 +19,8 @@ from nimblebrain_operator.workdir.ownership import RECORD_FILE, Debt, Ownership,
 from nimblebrain_operator.workdir.rows import mapping
 from nimblebrain_operator.workdir.volume import Volume
 from nimblebrain_operator.workdir.workspace_file import WORKSPACE_FILE
+
+_CONNECTOR_FOLDERS = (("connector-skills",), ("credentials", "mcp-oauth"))
 
 
 class WorkspaceWriter:
@@ -52,13 +55,7 @@ class WorkspaceWriter:
             self._home.sync()
         write_values(self._files, ValuePlan({key: values.puts[key] for key in sorted(plan.deferred)}), plan.report)
         failed = delete_values(self._files, values.deletes, plan.report)
-        for server_name, resource in plan.purges.items():
-            try:
-                self._purge(server_name)
-            except OSError as error:
-                failed.add(resource)
-                message = f"the files of connector {server_name} could not be removed: {describe(error)}"
-                plan.report.problem(resource, Reason.VOLUME_ERROR, message)
+        failed |= self._purge(plan)
 
         if failed:
             # The intent still lists what has to go.
@@ -82,18 +79,32 @@ class WorkspaceWriter:
             write_record(self._home, record)
             self.record, self.wrote = record, True
 
-    def _purge(self, server_name: str) -> None:
+    def _purge(self, plan: Plan) -> set[str]:
+        """Remove the permissions and folders of uninstalled connectors. Returns the resources for which that failed."""
+        errors: dict[str, OSError] = {}
+
         def without_permissions(permissions: Json) -> Json | None:
             granted = mapping(permissions.get("connectors"))
-            kept = {name: rules for name, rules in granted.items() if name != server_name}
+            kept = {name: rules for name, rules in granted.items() if name not in plan.purges}
             return permissions | {"connectors": kept} if kept != granted else None
 
-        # A permissions file that does not parse grants nothing, and must not hold up an uninstall.
-        with contextlib.suppress(CorruptFileError):
-            json_files.edit(self._home, "permissions.json", without_permissions)
-        for parent in (("connector-skills",), ("credentials", "mcp-oauth")):
-            with contextlib.suppress(FileNotFoundError), self._home.child(*parent) as directory:
-                directory.remove_tree(server_name)
+        try:
+            # A permissions file that does not parse grants nothing, and must not hold up an uninstall.
+            with contextlib.suppress(CorruptFileError):
+                if plan.purges:
+                    json_files.edit(self._home, "permissions.json", without_permissions)
+        except OSError as error:
+            errors = dict.fromkeys(plan.purges, error)
+        for server_name, parent in itertools.product(plan.purges, _CONNECTOR_FOLDERS):
+            try:
+                with contextlib.suppress(FileNotFoundError), self._home.child(*parent) as directory:
+                    directory.remove_tree(server_name)
+            except OSError as error:
+                errors[server_name] = error
+        for server_name, cause in errors.items():
+            message = f"the files of connector {server_name} could not be removed: {describe(cause)}"
+            plan.report.problem(plan.purges[server_name], Reason.VOLUME_ERROR, message)
+        return {plan.purges[server_name] for server_name in errors}
 
     def _archive(self) -> None:
         with contextlib.suppress(FileNotFoundError), self._home.child("credentials") as credentials:

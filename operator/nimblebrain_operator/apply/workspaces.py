@@ -50,6 +50,11 @@ class Outcome:
     # Only for a preview.
     changes: Changes | None = None
 
+    @property
+    def failed(self) -> bool:
+        """The pass did not get to its end."""
+        return self.debts is None
+
 
 class Workspaces:
     def __init__(self, volume: Volume) -> None:

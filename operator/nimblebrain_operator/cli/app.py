@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from nimblebrain_operator.cli import directory, manifests, ring, run, secrets
+from nimblebrain_operator.cli import directory, export, manifests, ring, run, secrets
 from nimblebrain_operator.cli.options import group, option
 from nimblebrain_operator.cli.output import say
 from nimblebrain_operator.errors import UserError, describe
@@ -16,7 +16,7 @@ app.add_typer(ring.app, name="ring")
 app.add_typer(secrets.app, name="secrets")
 app.command()(directory.sweep)
 app.command()(directory.check)
-app.command()(directory.export)
+app.command()(export.export)
 app.command()(manifests.validate)
 app.command("plan", help="Show what applying manifests would change. Prints no value.")(manifests.plan)
 app.command("apply", help="Apply manifests to a work directory, with no cluster.")(manifests.apply)

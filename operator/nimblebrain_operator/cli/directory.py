@@ -1,13 +1,10 @@
-"""`sweep`, `check` and `export`: commands on a whole work directory."""
-
-import sys
-from typing import Annotated
+"""`sweep` and `check`: commands on a whole work directory."""
 
 import typer
 
-from nimblebrain_operator.cli.options import CatalogDir, Config, RingFile, UnusedRingFile, WorkDir, option
+from nimblebrain_operator.cli.options import Config, RingFile, WorkDir
 from nimblebrain_operator.cli.output import Format, OutputFormat, progress, say, say_json
-from nimblebrain_operator.errors import UserError, describe
+from nimblebrain_operator.errors import UserError
 
 
 def sweep(work_dir: WorkDir, ring_file: RingFile = None, config: Config = None) -> None:
@@ -54,38 +51,3 @@ def check(
             say(f"{remark.level}: {remark.message}")
         say(f"Errors: {errors}. Notices: {len(remarks) - errors}.")
     raise typer.Exit(1 if errors else 0)
-
-
-def export(
-    work_dir: WorkDir,
-    catalog_dir: CatalogDir = None,
-    retain: Annotated[bool, option("Set deletionPolicy: Retain on every resource.", "--retain")] = False,
-    _ring_file: UnusedRingFile = None,
-) -> None:
-    """Print manifests that adopt every workspace and connector as it is. No value is exported."""
-    import yaml
-
-    from nimblebrain_operator.api.catalog import load_catalog
-    from nimblebrain_operator.plan.export import Exporter
-    from nimblebrain_operator.workdir.volume import Volume
-
-    exporter, faults = Exporter(load_catalog(catalog_dir), retain), []
-    found = []
-    if catalog_dir and exporter.catalog.faults:
-        raise UserError(f"the catalog cannot be read: {exporter.catalog.faults[0]}")
-    with Volume(work_dir) as volume:
-        volume.require_used()
-        for workspace_id in progress(volume.workspace_ids(), "Reading"):
-            try:
-                if pair := volume.read_workspace(workspace_id):
-                    found.append(pair)
-            except (OSError, UserError) as error:
-                faults.append(describe(error))
-    exporter.reserve(ownership for _, ownership in found if ownership)
-    # Oldest first, so that a later workspace of the same name does not take an earlier one's.
-    found.sort(key=lambda pair: pair[0]["createdAt"])
-    manifests = [manifest for pair in progress(found, "Exporting") for manifest in exporter.export(*pair)]
-    yaml.dump_all(manifests, sys.stdout, yaml.CSafeDumper, sort_keys=False, allow_unicode=True, explicit_start=True)
-    for line in exporter.left_out + faults:
-        say(f"Left unmanaged: {line}", err=True)
-    raise typer.Exit(1 if faults else 0)

@@ -65,7 +65,7 @@ def _command(*, dry_run: bool) -> Callable[..., None]:
         from nimblebrain_operator.workdir.volume import Volume
 
         manifests = _load(files, namespace)
-        booted = math.inf if no_runtime else time.time() if restarted else 0.0
+        booted = math.inf if no_runtime else time.time() if restarted else None
         with Volume(work_dir) as volume:
             if not dry_run:
                 volume.lock()
@@ -78,6 +78,8 @@ def _command(*, dry_run: bool) -> Callable[..., None]:
             say("No changes.")
         for orphan in (orphan for result in results for orphan in result.orphans):
             say(f"Not in these manifests, and kept: {orphan}")
+        if volume.store.sealer.plaintext and any(result.changes.stores_values for result in results):
+            say("Values are stored in plaintext, since no ring was given and nothing on the volume asks for one.")
         deleted = [key for result in results for key in result.changes.deleted]
         say(f"Keys {'to delete' if dry_run else 'deleted'}: {', '.join(deleted) or 'none'}")
         owed = [subject for result in results for subject in result.changes.restarts]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nimblebrain_operator.plan.draft import Actual, Plan
+from nimblebrain_operator.plan.paths import same_json
 from nimblebrain_operator.plan.store import StorePlan
 from nimblebrain_operator.plan.values import ValuePlan
 from nimblebrain_operator.workdir import rows
@@ -27,6 +28,7 @@ class Changes:
     deleted: list[str] = field(default_factory=list)
     restarts: list[str] = field(default_factory=list)
     still_owed: list[str] = field(default_factory=list)
+    stores_values: bool = False
 
     def owe(self, debts: Mapping[str, Debt]) -> None:
         for subject, debt in debts.items():
@@ -38,7 +40,7 @@ class Changes:
 
 
 def workspace_changes(name: str, step: str, actual: Actual, plan: Plan, *, restarts: bool) -> Changes:
-    changes = Changes()
+    changes = Changes(stores_values=bool(plan.values.puts))
     details = list(_differences(_keyed(actual.document), _keyed(plan.document), "")) if plan.document else []
     details += _value_lines(plan.values)
     withdrawn = [key for key in plan.withdrawn if key not in plan.deferred]
@@ -62,7 +64,7 @@ def workspace_changes(name: str, step: str, actual: Actual, plan: Plan, *, resta
 
 
 def store_changes(plan: StorePlan) -> Changes:
-    changes = Changes()
+    changes = Changes(stores_values=any(values.puts for values in plan.values.values()))
     changes.owe(plan.settled.debts)
     for scope, values in sorted(plan.values.items()):
         changes.add(f"~ scope {scope.label}", _value_lines(values))
@@ -88,7 +90,7 @@ def _keyed(value: Any, name: str = "") -> Any:
 def _differences(old: Json, new: Json, path: str) -> Iterator[str]:
     for name in old | new:
         before, after = old.get(name), new.get(name)
-        if before == after or name in _UNSHOWN:
+        if same_json(before, after) or name in _UNSHOWN:
             continue
         # What is new is spelt out down to an item, and what changed down to the field.
         if isinstance(before, dict) and isinstance(after, dict):

@@ -6,7 +6,7 @@ from nimblebrain_operator.api.connector import ConnectorSpec
 from nimblebrain_operator.api.kinds import CONNECTOR, Resource
 from nimblebrain_operator.plan.draft import Draft
 from nimblebrain_operator.plan.outcome import Happening
-from nimblebrain_operator.plan.settings import value_at, with_value
+from nimblebrain_operator.plan.paths import value_at, with_value
 from nimblebrain_operator.plan.wanted_rows import WantedRow
 from nimblebrain_operator.workdir import rows
 from nimblebrain_operator.workdir.ownership import ConnectorClaim
@@ -30,12 +30,23 @@ def plan_departures(draft: Draft, candidates: Candidates) -> None:
             _depart(draft, name, claim, candidates)
 
 
+def note_policies(draft: Draft) -> None:
+    """Record what becomes of each resource's files should it vanish. One that is suspended keeps them."""
+    workspace = draft.desired.workspace
+    if workspace and workspace.retain is not None:
+        draft.workspace_claim = replace(draft.workspace_claim, retain=workspace.retain or workspace.suspended)
+    for install in draft.desired.installs:
+        claim, retain = draft.claims.get(install.name), bool(install.retain) or install.suspended
+        if claim and claim.retain != retain:
+            draft.claims[install.name] = replace(claim, retain=retain)
+
+
 def plan_tombstones(draft: Draft) -> dict[str, str]:
     """Repeat the clean-up of removed rows, which the live runtime can write back. Returns their resources by name."""
     owned = {claim.server_name for claim in draft.claims.values() if claim.row}
     purges = []
     for name, debt in (draft.actual.ownership.debts | draft.debts).items():
-        if not debt.removed or name in owned:
+        if not debt.removed or name in owned or not draft.context.cleans_up_for(debt):
             continue
         if present := draft.rows_named(name):
             if any(rows.digest(row) not in debt.removed for row in present):
@@ -91,8 +102,19 @@ def _depart(draft: Draft, name: str, claim: ConnectorClaim, candidates: Candidat
         )
     else:
         keys = {*claim.supplies, *(claim.row.keys if claim.row else ())}
-        draft.leftovers |= dict.fromkeys(sorted(keys), resource)
+        spared = _secrets_of_declared_apps(draft, server_name) - claim.supplies.keys() if claim.row else set()
+        draft.spared |= dict.fromkeys(spared, "it is the secret of an OAuth app that the Workspace declares")
+        draft.leftovers |= dict.fromkeys(sorted(keys - spared), resource)
         draft.uninstalled[resource] = (server_name if claim.row else None, keys)
         if claim.row:
             digests = (claim.row.digest, *map(rows.digest, draft.rows_named(server_name)))
             draft.set_row(server_name, None, claim.row, sign_out=True, removed=digests)
+
+
+def _secrets_of_declared_apps(draft: Draft, server_name: str) -> set[str]:
+    """Such an app stays, so a secret that was typed for it in the UI has to stay too."""
+    workspace = draft.desired.workspace
+    apps = workspace.spec.oauth_operator_apps.values() if workspace and workspace.spec else ()
+    clients = {app.client_id for app in apps if not app.client_secret}
+    using = (row for row in draft.rows_named(server_name) if rows.client_id(row) in clients)
+    return {key for row in using for _, key in rows.references_in(row["oauthClient"])}

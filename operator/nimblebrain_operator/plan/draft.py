@@ -88,6 +88,8 @@ class Draft:
         self.orphans: dict[str, bool] = {}
         # Resource -> the server it uninstalled (if it had a row) and the keys it left behind.
         self.uninstalled: dict[str, tuple[str | None, set[str]]] = {}
+        # Key -> why it stays, though the row that named it has gone.
+        self.spared: dict[str, str] = {}
         # The rows in order, with None where one was removed, and their places by server name.
         self._rows: list[Json | None] = list(actual.document["connectors"])
         self._places: dict[str, list[int]] = {}

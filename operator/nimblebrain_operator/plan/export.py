@@ -12,12 +12,14 @@ from nimblebrain_operator.api.catalog import Catalog
 from nimblebrain_operator.api.common import API_VERSION
 from nimblebrain_operator.api.endpoints import slug
 from nimblebrain_operator.api.kinds import CONNECTOR, WORKSPACE
-from nimblebrain_operator.plan.outcome import Report, Verdict
-from nimblebrain_operator.plan.settings import APPS, ROUTES, SOURCES, Path, plan_settings, value_at, with_value
+from nimblebrain_operator.errors import UserError
+from nimblebrain_operator.plan.outcome import Report, Verdict, listed
+from nimblebrain_operator.plan.paths import APPS, ROUTES, SOURCES, Path, value_at, with_value
+from nimblebrain_operator.plan.settings import plan_settings
 from nimblebrain_operator.plan.wanted_rows import wanted_row
 from nimblebrain_operator.workdir import rows
 from nimblebrain_operator.workdir.json_files import Json
-from nimblebrain_operator.workdir.ownership import Ownership, WorkspaceClaim
+from nimblebrain_operator.workdir.ownership import UNKNOWN_SOURCE, Ownership, WorkspaceClaim
 from nimblebrain_operator.workdir.rows import mapping, reference_key
 
 # A manifest goes into version control, so what only looks like a credential is left out too.
@@ -29,40 +31,45 @@ _SECRET_VALUE = re.compile(r"^(?i:bearer|basic) |://[^/\s]*:[^/\s]*@|(?<![\w-])(
 class Exporter:
     catalog: Catalog
     retain: bool
+    only_unmanaged: bool = False
+    # How many resources were found to exist already.
+    managed: int = 0
     # The names in use, by kind.
     taken: set[tuple[str, str]] = field(default_factory=set)
     left_out: list[str] = field(default_factory=list)
 
     def reserve(self, records: Iterable[Ownership]) -> None:
         for record in records:
-            self.taken |= {(WORKSPACE.name, record.workspace.name), *((CONNECTOR.name, n) for n in record.connectors)}
+            self.taken |= {(CONNECTOR.name, name) for name in record.connectors}
+            self.taken |= set() if record.workspace.released else {(WORKSPACE.name, record.workspace.name)}
 
     def export(self, document: Json, ownership: Ownership | None) -> Iterator[Json]:
         workspace_id = document["id"]
-        name = (
-            ownership.workspace.name
-            if ownership
-            else self._name(WORKSPACE.name, str(document.get("name")), workspace_id)
-        )
-        claim = ownership.workspace if ownership else WorkspaceClaim(name)
-        spec = {"adopt": workspace_id} | self._settings(document, claim) | self._common(claim.supplies, claim.retain)
-        yield _manifest(WORKSPACE.name, name, spec)
+        claim = ownership.workspace if ownership else WorkspaceClaim(str(document.get("name")), released=True)
+        name = self._name(WORKSPACE.name, claim.name, workspace_id) if claim.released else claim.name
+        self.managed += not claim.released
+        if claim.released or not self.only_unmanaged:
+            spec = self._settings(document, claim) | self._common(WORKSPACE.ref(name), claim.supplies, claim.retain)
+            yield _manifest(WORKSPACE.name, name, {"adopt": workspace_id} | spec)
 
-        owners = (
-            {claim.server_name: (owner, claim) for owner, claim in ownership.connectors.items()} if ownership else {}
-        )
+        claims = ownership.connectors if ownership else {}
+        owners = {owned.server_name: (owner, owned) for owner, owned in claims.items()}
         counts = Counter(map(rows.server_name, document["connectors"]))
         for row in document["connectors"]:
             server_name = rows.server_name(row)
+            if server_name in owners and self.only_unmanaged:
+                continue
             found = "two rows have this name" if counts[server_name] > 1 else self._connector(row, name, document)
             if isinstance(found, str):
                 self.left_out.append(f"connector {server_name!r} of workspace {workspace_id}: {found}")
             elif server_name in owners:
                 owner, owned = owners[server_name]
-                yield _manifest(CONNECTOR.name, owner, found | self._common(owned.supplies, owned.retain))
+                self.managed += 1
+                spec = self._common(CONNECTOR.ref(owner), owned.supplies, owned.retain)
+                yield _manifest(CONNECTOR.name, owner, found | spec)
             else:
                 owner = self._name(CONNECTOR.name, f"{name}-{server_name}", workspace_id)
-                yield _manifest(CONNECTOR.name, owner, found | self._common({}, retain=False))
+                yield _manifest(CONNECTOR.name, owner, found | self._common(CONNECTOR.ref(owner), {}, retain=False))
 
     def _name(self, kind: str, text: str, workspace_id: str) -> str:
         name = slug(text)[:200].strip("-") or "workspace"
@@ -71,8 +78,11 @@ class Exporter:
         self.taken.add((kind, name))
         return name
 
-    def _common(self, supplies: Mapping[str, str], retain: bool) -> Json:
+    def _common(self, resource: str, supplies: Mapping[str, str], retain: bool) -> Json:
         """Without the entries that it already has, a managed resource would revoke its keys."""
+        if unknown := [key for key, source in supplies.items() if source == UNKNOWN_SOURCE]:
+            fix = "get it Ready first, or export with --unmanaged"
+            raise UserError(f"{resource} is changing the source of key {listed(unknown)}; {fix}")
         secrets = [
             {"key": key, "secretKeyRef": dict(zip(("name", "key"), source.split("/"), strict=False))}
             for key, source in supplies.items()

@@ -76,8 +76,7 @@ def admit(draft: Draft, candidates: Candidates) -> list[Install]:
             else:
                 owners[server_name] = resource.name
                 claim = draft.claims.get(resource.name, ConnectorClaim(server_name, workspace_uid))
-                retain, uid = bool(resource.retain), workspace_uid or claim.workspace_uid
-                draft.claims[resource.name] = replace(claim, workspace_uid=uid, retain=retain)
+                draft.claims[resource.name] = replace(claim, workspace_uid=workspace_uid or claim.workspace_uid)
                 admitted.append(_install(draft, resource, spec, wanted))
     return admitted
 

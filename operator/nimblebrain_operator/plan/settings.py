@@ -1,4 +1,4 @@
-"""A Workspace's own fields, merged into workspace.json. Documents are never changed in place."""
+"""A Workspace's own fields, merged into workspace.json."""
 
 import hashlib
 from collections.abc import Container
@@ -10,15 +10,12 @@ from nimblebrain_operator.api.kinds import Resource
 from nimblebrain_operator.api.status import Reason
 from nimblebrain_operator.api.workspace import MAX_ROUTES, MAX_SOURCES, Member, Route, WorkspaceSpec
 from nimblebrain_operator.plan.outcome import Report, listed
+from nimblebrain_operator.plan.paths import APPS, ROUTES, SOURCES, Path, same_json, value_at, with_value
 from nimblebrain_operator.times import iso
 from nimblebrain_operator.workdir.json_files import Json
 from nimblebrain_operator.workdir.ownership import WorkspaceClaim
 from nimblebrain_operator.workdir.rows import mapping
 
-Path = tuple[str, ...]
-APPS = "oauthOperatorApps"
-ROUTES = ("notifications", "routes")
-SOURCES = ("notifications", "sources")
 # The runtime needs these, so dropping one from the spec only hands it back to the UI.
 _REQUIRED = {("name",), ("members",)}
 
@@ -30,23 +27,9 @@ class Settings:
     changed: list[str] = field(default_factory=list)
 
     def set(self, path: Path, value: Any) -> None:
-        if value != value_at(self.document, path):
+        if not same_json(value, value_at(self.document, path)):
             self.document = with_value(self.document, path, value)
             self.changed.append(".".join(path))
-
-
-def value_at(document: Json, path: Path) -> Any:
-    value: Any = document
-    for part in path:
-        value = mapping(value).get(part)
-    return value
-
-
-def with_value(document: Json, path: Path, value: Any) -> Json:
-    """A copy with one field set. None removes the field, and the objects that this leaves empty."""
-    if len(path) > 1:
-        value = with_value(mapping(document.get(path[0])), path[1:], value) or None
-    return {k: v for k, v in document.items() if k != path[0]} if value is None else document | {path[0]: value}
 
 
 def app_keys(spec: WorkspaceSpec | None) -> set[str]:
@@ -92,8 +75,7 @@ def plan_settings(
     digest = hashlib.sha256(f"{route_author} {applied}".encode()).hexdigest()[:16] if settled else ""
     if settings.changed and digest and digest == claim.digest:
         report.drift(workspace.ref, listed(settings.changed))
-    retain = bool(workspace.retain)
-    settings.claim = replace(claim, retain=retain, fields=tuple(sorted(wanted)), routes=routes, digest=digest)
+    settings.claim = replace(claim, fields=tuple(sorted(wanted)), routes=routes, digest=digest)
     return settings
 
 
@@ -143,7 +125,7 @@ def _plan_routes(
             "match": route.match.model_dump(exclude_none=True),
             "deliver": [target.model_dump(exclude_none=True) for target in route.deliver],
         }
-        same = without_nulls(content) == without_nulls({name: current.get(name) for name in content})
+        same = same_json(without_nulls(content), without_nulls({name: current.get(name) for name in content}))
         # A route that was taken over as it stood keeps its author.
         if same and not claims.setdefault(route.id, False):
             continue
@@ -157,6 +139,6 @@ def _plan_routes(
             claims[route.id] = True
             place = places.get(route.id, len(routes))
             routes[place : place + 1] = [current | {"id": route.id, "createdBy": author, **content}]
-    if routes != before:
+    if not same_json(routes, before):
         settings.set(ROUTES, routes or None)
     return claims

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nimblebrain_operator.api.common import SecretKeyRef, Supply
-from nimblebrain_operator.api.kinds import CONNECTOR, Resource
+from nimblebrain_operator.api.kinds import Resource
 from nimblebrain_operator.api.status import Reason
 from nimblebrain_operator.plan.draft import Draft
 from nimblebrain_operator.plan.outcome import Happening, Verdict, listed
-from nimblebrain_operator.plan.settings import APPS, app_keys, value_at, with_value
+from nimblebrain_operator.plan.paths import APPS, value_at, with_value
+from nimblebrain_operator.plan.settings import app_keys
 from nimblebrain_operator.plan.values import Feed
 from nimblebrain_operator.store.names import is_reserved_key, oauth_server
 from nimblebrain_operator.workdir import rows
@@ -84,7 +85,7 @@ def collect_leftovers(draft: Draft, suppliers: Mapping[str, str], awaited: Mappi
         return {}
     workspace = draft.desired.workspace
     needs = dict.fromkeys(app_keys(workspace.spec if workspace else None), "the Workspace's OAuth app names it")
-    needs |= {key: f"{resource} names it" for key, resource in awaited.items()}
+    needs |= draft.spared | {key: f"{resource} names it" for key, resource in awaited.items()}
     for name, debt in draft.debts.items():
         if not debt.removed and not draft.context.no_runtime:
             needs |= dict.fromkeys(debt.live_keys, f"connector {name} uses it until the restart")
@@ -102,23 +103,30 @@ def collect_leftovers(draft: Draft, suppliers: Mapping[str, str], awaited: Mappi
     return doomed
 
 
-def drop_unused_apps(draft: Draft, doomed: Iterable[str]) -> None:
+def drop_unused_apps(draft: Draft, doomed: Mapping[str, str]) -> None:
     """An OAuth app that was set up in the UI goes with its secret, as in the runtime's own uninstall."""
-    for name, claim in draft.actual.ownership.connectors.items():
-        if CONNECTOR.ref(name) in draft.uninstalled and claim.row and claim.row.app:
-            path = (APPS, claim.row.app)
-            unmanaged = path not in draft.workspace_claim.fields and value_at(draft.document, path) is not None
-            if unmanaged and set(claim.row.keys).intersection(doomed):
-                draft.document = with_value(draft.document, path, None)
-                message = f"the OAuth app for {claim.row.app} went with its last connector"
-                draft.report.note(CONNECTOR.ref(name), Happening.REVOKED, message)
+    apps = rows.mapping(draft.document.get(APPS))
+    if not doomed or not apps:
+        return
+    claimed = {claim.server_name: claim.row.app for claim in draft.actual.ownership.connectors.values() if claim.row}
+    for row in draft.actual.document["connectors"]:
+        server_name, key = rows.server_name(row), rows.reference_key(value_at(row, ("oauthClient", "clientSecret")))
+        if not key or key not in doomed or draft.rows_named(server_name):
+            continue
+        # A crash after the intent leaves the row and no claim.
+        of_client = (name for name in apps if value_at(apps, (name, "clientId")) == rows.client_id(row))
+        name = claimed[server_name] if server_name in claimed else next(of_client, None)
+        if name and (APPS, name) not in draft.workspace_claim.fields and value_at(draft.document, (APPS, name)):
+            draft.document = with_value(draft.document, (APPS, name), None)
+            draft.report.note(doomed[key], Happening.REVOKED, f"the OAuth app for {name} went with its last connector")
 
 
 def stale_oauth_records(draft: Draft, purges: Iterable[str]) -> dict[str, str]:
     """Records issued for a row that is gone, or for its former host or client."""
     booted = draft.context.booted
     paid = {name for name, debt in draft.actual.ownership.debts.items() if debt.sign_out and debt.paid_by(booted)}
-    unpaid = {name for name, debt in draft.debts.items() if debt.sign_out}.union(purges)
+    unpaid = {name for name, debt in draft.debts.items() if debt.sign_out and draft.context.cleans_up_for(debt)}
+    unpaid.update(purges)
     if not paid and not unpaid:
         return {}
     resources = draft.resources_by_server()

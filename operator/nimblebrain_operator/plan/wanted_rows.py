@@ -9,10 +9,11 @@ from nimblebrain_operator.api.connector import Auth, ConnectorSpec, SecretHeader
 from nimblebrain_operator.api.status import Reason
 from nimblebrain_operator.api.workspace import OAuthApp
 from nimblebrain_operator.plan.outcome import Verdict, listed
+from nimblebrain_operator.plan.paths import APPS, value_at
 from nimblebrain_operator.workdir import rows
 from nimblebrain_operator.workdir.json_files import Json
 from nimblebrain_operator.workdir.ownership import RowClaim
-from nimblebrain_operator.workdir.rows import mapping, reference
+from nimblebrain_operator.workdir.rows import reference
 
 _ACRONYMS = {"api", "dsn", "id", "ip", "ssl", "tls", "uri", "url"}
 
@@ -82,7 +83,7 @@ def _from_entry(
         secret_headers = meta.secret_headers
     if meta.auth == "static" and meta.operator_setup:
         app, key = entry.name, meta.operator_setup.client_secret_key
-        client_id = mapping(mapping(document.get("oauthOperatorApps")).get(app)).get("clientId")
+        client_id = value_at(document, (APPS, app, "clientId"))
         if declared and declared.client_secret and declared.client_secret.key != key:
             fix = f"write {{key: {key}}} as the Workspace's oauthOperatorApps[{app}].clientSecret"
             return Verdict(Reason.INVALID_SPEC, f"catalog entry {app} reads its client secret from {key}; {fix}")

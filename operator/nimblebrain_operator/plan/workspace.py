@@ -6,11 +6,12 @@ from nimblebrain_operator.api.kinds import CONNECTOR, WORKSPACE
 from nimblebrain_operator.api.status import Reason
 from nimblebrain_operator.api.workspace import WorkspaceSpec
 from nimblebrain_operator.plan.context import Context
-from nimblebrain_operator.plan.departures import Candidates, plan_departures, plan_tombstones
+from nimblebrain_operator.plan.departures import Candidates, note_policies, plan_departures, plan_tombstones
 from nimblebrain_operator.plan.draft import Actual, Desired, Draft, Plan
 from nimblebrain_operator.plan.installs import Install, admit, can_place, place_row
 from nimblebrain_operator.plan.moves import Moves, plan_moves
 from nimblebrain_operator.plan.outcome import Happening, Report, Verdict, listed
+from nimblebrain_operator.plan.paths import same_json
 from nimblebrain_operator.plan.settings import app_keys, plan_settings
 from nimblebrain_operator.plan.supplies import (
     Supplies,
@@ -57,6 +58,7 @@ class _Planner:
         plan_departures(draft, candidates)
         purges = plan_tombstones(draft)
         installs = admit(draft, candidates)
+        note_policies(draft)
         supplies = self._resolve_supplies(installs)
         actual = draft.actual
         sources, report = draft.desired.sources, draft.report
@@ -90,7 +92,7 @@ class _Planner:
             plan.repairs_modes = True
             plan.keys[self.ref] |= app_keys(self.spec)
         document = draft.document | {"connectors": draft.rows}
-        if document != actual.document:
+        if not same_json(document, actual.document):
             plan.document = document | {"updatedAt": iso(self.now)}
         if self.leaving:
             self._let_go(plan)

@@ -76,6 +76,11 @@ class Volume:
     def workspace_ids(self) -> list[str]:
         return sorted(filter(is_workspace_id, self.root.folders("workspaces")))
 
+    def has_workspace(self, workspace_id: str) -> bool:
+        with contextlib.suppress(FileNotFoundError), self.root.child("workspaces") as workspaces:
+            return workspaces.stat(workspace_id) is not None
+        return False
+
     def workspace(self, workspace_id: str) -> Directory:
         return self.root.child("workspaces", workspace_id)
 

@@ -1,0 +1,50 @@
+"""What an unquoted YAML value means. PyYAML agrees with neither kubectl nor the runtime.
+
+Both keep a date or `1:30` as text, and take `1e3` for a number. Only kubectl takes `y`, `no` or `on` for a boolean.
+"""
+
+import re
+from typing import Any, ClassVar
+
+import yaml
+
+_TAG = "tag:yaml.org,2002:"
+_TRUE, _FALSE = ("y", "yes", "on", "true"), ("n", "no", "off", "false")
+_DIGITS = "[0-9][0-9_]*"
+_NUMBERS = {
+    "int": "[-+]?(0|[1-9][0-9_]*|0o?[0-7][0-7_]*|0x[0-9a-fA-F][0-9a-fA-F_]*|0b[01][01_]*)",
+    "float": rf"[-+]?(\.[0-9]+|{_DIGITS}(\.[0-9_]*)?)([eE][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
+}
+
+
+def _resolvers(*booleans: str) -> dict[str | None, list[Any]]:
+    """By first character, as PyYAML keeps them."""
+    spellings = sorted({form for word in booleans for form in (word, word.title(), word.upper())})
+    table = {
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
+    }
+    kinds = [("bool", "|".join(spellings), {word[0] for word in spellings})]
+    kinds += [(name, pattern, set("+-.0123456789")) for name, pattern in _NUMBERS.items()]
+    for name, pattern, firsts in kinds:
+        for first in firsts:
+            table[first].append((_TAG + name, re.compile(rf"({pattern})\Z")))
+    return table
+
+
+class KubectlLoader(yaml.CSafeLoader):
+    yaml_implicit_resolvers: ClassVar[Any] = _resolvers(*_TRUE, *_FALSE)  # type: ignore[misc]
+    bool_values: ClassVar[Any] = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
+
+
+class RuntimeLoader(yaml.CSafeLoader):
+    yaml_implicit_resolvers: ClassVar[Any] = _resolvers("true", "false")  # type: ignore[misc]
+
+
+class KubectlDumper(yaml.CSafeDumper):
+    """Quotes text that kubectl, or a reader like PyYAML, would take for something else."""
+
+    yaml_implicit_resolvers: ClassVar[Any] = {  # type: ignore[misc]
+        first: resolvers + yaml.CSafeDumper.yaml_implicit_resolvers[first]
+        for first, resolvers in KubectlLoader.yaml_implicit_resolvers.items()
+    }

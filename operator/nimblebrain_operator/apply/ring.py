@@ -1,74 +1,23 @@
-"""Keeps the probe and the ring's history, picks the key that is safe to seal with, and finishes each rotation."""
+"""Follows the ring from tick to tick: keeps its history, and picks the key that is safe to seal with."""
 
-import contextlib
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from nimblebrain_operator.api.kinds import STORE_REF
 from nimblebrain_operator.api.status import Reason
 from nimblebrain_operator.apply.abandon import move_aside
+from nimblebrain_operator.apply.probe import read_probe, write_probe
+from nimblebrain_operator.apply.ring_state import RingState
+from nimblebrain_operator.apply.stragglers import reseal_stragglers
 from nimblebrain_operator.errors import UserError, describe
-from nimblebrain_operator.plan.outcome import Verdict
 from nimblebrain_operator.plan.ring import Assessment, assess, first_record, keys_in_use, observe, sealing_key
 from nimblebrain_operator.plan.runtime import NO_RUNTIME, Runtime
-from nimblebrain_operator.store.census import commonest_key, sweep
-from nimblebrain_operator.store.names import INSTANCE, PROBE_KEY, SECRETS_PATH, Scope
+from nimblebrain_operator.store.census import commonest_key
 from nimblebrain_operator.store.ring import Ring, RingKey
 from nimblebrain_operator.store.seal import Sealer
-from nimblebrain_operator.store.secret import Secret
-from nimblebrain_operator.workdir.ownership import Debt, KeyIds, RingRecord, write_record
-from nimblebrain_operator.workdir.runtime_config import MAIN_CONFIG, SEALING_OFF
+from nimblebrain_operator.workdir.ownership import KeyIds, RingRecord, write_record
+from nimblebrain_operator.workdir.runtime_config import SEALING_OFF
 from nimblebrain_operator.workdir.survey import Survey
-
-PROBE_VALUE = Secret(b"Not a secret. The key that seals this file is the key the runtime seals with.")
-# A long sweep is done in slices, so that Secrets keep flowing meanwhile.
-_SWEEP_SLICE_SECONDS = 0.2
-
-
-@dataclass(slots=True)
-class RingState:
-    ring_ids: KeyIds = ()
-    sealing_id: str | None = None
-    retirable: KeyIds = ()
-    debts: dict[str, Debt] = field(default_factory=dict)
-    problems: list[Verdict] = field(default_factory=list)
-    holds_restarts: bool = False
-    # For a missing instance key, which a runtime may need before it can boot and seal the probe.
-    boot_sealer: Sealer | None = None
-    # More files wait to be re-sealed.
-    unfinished: bool = False
-
-    def hold(self, reason: Reason, message: str) -> None:
-        self.problems.append(Verdict(reason, message))
-        self.holds_restarts = True
-
-
-class PlaintextKeeper:
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
-        survey.run()
-        if problem := self._problem():
-            raise UserError(f"--plaintext is refused: {problem}")
-
-    def step(self, ring: Ring | str, runtime: Runtime, abandoned: Collection[str]) -> RingState:
-        state = RingState()
-        if problem := self._problem():
-            state.hold(Reason.RUNTIME_RING_MISMATCH, problem)
-        if self._survey.volume.store.sealer.plaintext != (not state.problems):
-            self._survey.volume.store.sealer = Sealer(plaintext=not state.problems)
-        return state
-
-    def _probe_sealed(self) -> bool:
-        with contextlib.suppress(OSError):
-            return bool((probe := self._survey.volume.store.probe()) and probe.kid)
-        return False
-
-    def _problem(self) -> str | None:
-        volume, fix = self._survey.volume, "give the ring with --ring-secret or --ring-file"
-        if self._survey.census.sealed or self._probe_sealed():
-            return f"the store holds sealed files, and sealing is one-way; {fix}"
-        return f"{MAIN_CONFIG} turns sealing on; {fix}" if volume.config.ring_variable else None
 
 
 class RingKeeper:
@@ -117,7 +66,7 @@ class RingKeeper:
 
         assessment = self._assess(record, runtime)
         if assessment.settled and self._volume.store.sealer.sealing_id:
-            self._reseal_stragglers(assessment.record, runtime, state)
+            reseal_stragglers(self._survey, assessment.record, state, no_runtime=runtime is NO_RUNTIME)
             sealed_archives = assessment.record.seal_archives and not (state.unfinished or state.problems)
             assessment = self._assess(replace(record, seal_archives=False) if sealed_archives else record, runtime)
         record = assessment.record
@@ -139,10 +88,7 @@ class RingKeeper:
         ring_ids = ring.ids if ring else record.seen[-1].key_ids if record else None
         if ring_ids is None:
             return None
-        probe = self._volume.store.probe()
-        if probe and not probe.private:
-            with contextlib.suppress(OSError), self._volume.root.child(*SECRETS_PATH) as directory:
-                directory.restrict(PROBE_KEY)
+        probe = read_probe(self._volume.store)
         unsealed = probe and probe.value and not probe.kid and not (record and record.probe)
         kid = probe.kid if probe and not probe.broken else None
         if not kid and not unsealed:
@@ -160,19 +106,15 @@ class RingKeeper:
         if record and (record.probe is None or kid not in ring_ids):
             kid = record.probe
         if kid is None or kid in self._held:
-            self._write_probe(kid)
+            write_probe(self._volume.store, self._held, kid)
         return kid
-
-    def _write_probe(self, kid: str | None) -> None:
-        with self._volume.store.open(INSTANCE) as files:
-            files.put(PROBE_KEY, PROBE_VALUE, STORE_REF, sealer=Sealer(self._held, kid, plaintext=kid is None))
 
     def _abandon(self, kid: str, record: RingRecord, ring: Ring, runtime: Runtime) -> RingRecord:
         if self._survey.census.sealed[kid]:
             move_aside(self._survey, kid)
         known = {other: damaged for other, damaged in record.known.items() if other != kid}
         if record.probe == kid:
-            self._write_probe(None)
+            write_probe(self._volume.store, self._held, None)
             record = replace(first_record(ring.ids, None, runtime, time.time()), fresh_start=True, seal_archives=False)
         return replace(record, known=known)
 
@@ -183,32 +125,9 @@ class RingKeeper:
         if keys_in_use(replace(record, probe=None), NO_RUNTIME, self._survey.census):
             return record
         self._save(record)
-        self._write_probe(ring.ids[0])
+        write_probe(self._volume.store, self._held, ring.ids[0])
         self._use(ring.ids[0])
         return replace(first_record(ring.ids, ring.ids[0], NO_RUNTIME, time.time()), known=record.known)
-
-    def _reseal_stragglers(self, record: RingRecord, runtime: Runtime, state: RingState) -> None:
-        def plaintext_too(scope: Scope) -> bool:
-            return runtime is NO_RUNTIME or (scope.archived and record.seal_archives)
-
-        total = self._survey.census
-        may_seal = total.plaintext and (runtime is NO_RUNTIME or record.seal_archives)
-        if not may_seal and total.opened.keys() <= {record.probe}:
-            return
-        deadline = time.monotonic() + _SWEEP_SLICE_SECONDS
-        for scope, finding in list(self._survey.findings.items()):
-            if finding.census.opened.keys() - {record.probe} or (finding.census.plaintext and plaintext_too(scope)):
-                if time.monotonic() > deadline:
-                    state.unfinished = True
-                    return
-                try:
-                    sweep(self._volume.store, scope, STORE_REF, plaintext_too=plaintext_too(scope))
-                except OSError as error:
-                    # Its files keep their key in the ring, and hold up nothing else.
-                    state.problems.append(
-                        Verdict(Reason.VOLUME_ERROR, f"a file could not be re-sealed: {describe(error)}")
-                    )
-                self._survey.visit([scope])
 
     def _survey_once(self, purpose: str, occasion: object) -> None:
         if (purpose, occasion) not in self._surveyed_for.items():

@@ -120,9 +120,9 @@ def release(
     import asyncio
 
     from nimblebrain_operator.controller.cluster import Cluster
-    from nimblebrain_operator.controller.deployment import scale_to_zero
     from nimblebrain_operator.controller.login import find_login
     from nimblebrain_operator.controller.status import release_finalizers
+    from nimblebrain_operator.controller.stopping import scale_to_zero
 
     async def let_go() -> None:
         async with Cluster.connect(find_login(kubeconfig, context), namespace) as cluster:

@@ -1,23 +1,16 @@
 """The runtime's Deployment. It is always read live, since a restart must not rest on a stale view."""
 
-import asyncio
-import logging
 import time
 from collections.abc import Mapping
-from http import HTTPStatus
 
 from nimblebrain_operator.api.common import RESTART_ANNOTATION
 from nimblebrain_operator.controller import metrics
-from nimblebrain_operator.controller.cluster import ApiError, Cluster
-from nimblebrain_operator.errors import UserError
+from nimblebrain_operator.controller.cluster import Cluster
 from nimblebrain_operator.plan.restarts import Pacing, restart_due, unmet
-from nimblebrain_operator.plan.runtime import Runtime, label_selector, pods_of, read_runtime
+from nimblebrain_operator.plan.runtime import Runtime, label_selector, read_runtime
 from nimblebrain_operator.times import iso
 from nimblebrain_operator.workdir.ownership import Debt
 
-logger = logging.getLogger(__name__)
-
-_STOP_SECONDS = 120
 _DRIFT_MEMORY_SECONDS = 6 * 3600
 
 
@@ -54,27 +47,3 @@ class RuntimeDeployment:
         metrics.RESTARTS.inc()
         if all(debt.drift for debt in pending.values()):
             self._drift_restarts.append(time.time())
-
-
-async def follow_runtime(cluster: Cluster, runtime: Runtime, pod_name: str, node_name: str) -> bool:
-    """A ReadWriteOnce volume cannot attach to the runtime's new node while our pod holds it here."""
-    if not runtime.nodes or node_name in runtime.nodes:
-        return False
-    logger.warning("The runtime moved to node %s; deleting this pod so that the volume can follow", min(runtime.nodes))
-    await cluster.delete("pods", pod_name)
-    return True
-
-
-async def scale_to_zero(cluster: Cluster, name: str) -> None:
-    """Returns once its pods are gone."""
-    try:
-        deployment = await cluster.patch("deployments", name, {"spec": {"replicas": 0}})
-    except ApiError as error:
-        if error.status != HTTPStatus.NOT_FOUND:
-            raise
-        return
-    deadline = time.monotonic() + _STOP_SECONDS
-    while pods_of(deployment, await cluster.list_all("pods", labelSelector=label_selector(deployment))):
-        if time.monotonic() > deadline:
-            raise UserError(f"the pods of deployment/{name} did not stop within {_STOP_SECONDS} s; look at their node")
-        await asyncio.sleep(0.25)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from nimblebrain_operator.api.credential_store import StoreSpec
 from nimblebrain_operator.api.kinds import STORE_REF, Resource
 from nimblebrain_operator.api.status import Reason
-from nimblebrain_operator.apply.ring import RingState
+from nimblebrain_operator.apply.ring_state import RingState
 from nimblebrain_operator.apply.store import StoreOutcome
 from nimblebrain_operator.controller import metrics
 from nimblebrain_operator.controller.cluster import Body

@@ -11,15 +11,18 @@ from http import HTTPStatus
 from nimblebrain_operator.api.common import API_VERSION, STORE_NAME
 from nimblebrain_operator.api.kinds import STORE, STORE_REF
 from nimblebrain_operator.apply.abandon import needing_reentry
-from nimblebrain_operator.apply.ring import PlaintextKeeper, RingKeeper, RingState
+from nimblebrain_operator.apply.plaintext import PlaintextKeeper
+from nimblebrain_operator.apply.ring import RingKeeper
+from nimblebrain_operator.apply.ring_state import RingState
 from nimblebrain_operator.apply.store import StoreOutcome
 from nimblebrain_operator.controller import metrics
 from nimblebrain_operator.controller.cache import Cache
 from nimblebrain_operator.controller.cluster import REFUSALS, ApiError, Cluster
-from nimblebrain_operator.controller.deployment import RuntimeDeployment, follow_runtime
+from nimblebrain_operator.controller.deployment import RuntimeDeployment
 from nimblebrain_operator.controller.disk import Disk
 from nimblebrain_operator.controller.drift import DriftPoller
 from nimblebrain_operator.controller.options import Options
+from nimblebrain_operator.controller.placement import follow_runtime
 from nimblebrain_operator.controller.ring_source import read_ring
 from nimblebrain_operator.controller.status import Reporter
 from nimblebrain_operator.controller.store_status import StoreState, publish

@@ -40,8 +40,8 @@ class Sealer:
     plaintext: bool = False
 
     @classmethod
-    def of(cls, ring: Ring | None) -> Self:
-        return cls({key.id: key for key in ring.keys}, ring.ids[0]) if ring else cls(plaintext=True)
+    def of(cls, ring: Ring) -> Self:
+        return cls({key.id: key for key in ring.keys}, ring.ids[0])
 
     @property
     def can_write(self) -> bool:

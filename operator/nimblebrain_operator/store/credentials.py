@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+from nimblebrain_operator.errors import UserError
 from nimblebrain_operator.store.audit import AuditLog, audit_line
 from nimblebrain_operator.store.directory import FILE_MODE, Directory, File
 from nimblebrain_operator.store.names import INSTANCE, PROBE_KEY, SECRETS_PATH, Scope, is_key, may_hold_secrets
@@ -13,7 +14,7 @@ from nimblebrain_operator.store.seal import Sealer, SealError
 from nimblebrain_operator.store.secret import Secret
 
 _MAX_FILE_BYTES = 4 * 1024 * 1024
-_RESEAL_ATTEMPTS = 10
+_REPLACE_ATTEMPTS = 10
 _COMPLAINTS = {
     "malformed": "is not a well-formed sealed value; set it again",
     "auth_failed": "was changed or copied after it was sealed; set it again",
@@ -108,12 +109,17 @@ class ScopeFiles:
         """Each value comes with the resource behind it."""
         if not values:
             return
-        encode = (sealer or self._store.sealer).encode
-        contents = {key: encode(self._scope.label, key, value) for key, (value, _) in values.items()}
+        sealer = sealer or self._store.sealer
+        contents = {key: sealer.encode(self._scope.label, key, value) for key, (value, _) in values.items()}
         if self.directory is None:
             # A workspace's own directory is never made here: it may just have been archived.
             with self._store.root.child(*self._scope.home, create=self._scope.kind == "user") as home:
                 self.directory = home.child(*SECRETS_PATH, create=True)
+        if sealer.plaintext:
+            for key in values:
+                if self._replace_plaintext(key, contents[key]):
+                    del contents[key]
+                    self._changed("write", key, values[key][1])
         self.directory.write_all(contents, lambda key: self._changed("write", key, values[key][1]))
 
     def delete(self, key: str, resource: str) -> bool:
@@ -130,7 +136,7 @@ class ScopeFiles:
     def reseal(self, key: str, resource: str, *, plaintext_too: bool) -> bool:
         """Seal a file under the sealing key, keeping its times and any write that lands meanwhile."""
         sealer = self._store.sealer
-        for _ in range(_RESEAL_ATTEMPTS):
+        for _ in range(_REPLACE_ATTEMPTS):
             stored, file = self._read(key)
             if not (self.directory and stored and file and stored.value) or stored.kid == sealer.sealing_id:
                 break
@@ -164,6 +170,19 @@ class ScopeFiles:
     def close(self) -> None:
         with self.directory or contextlib.nullcontext():
             self.flush()
+
+    def _replace_plaintext(self, key: str, content: bytes) -> bool:
+        """False if there is no file to replace. A boot sweep may seal the file at any moment, and that is one-way."""
+        for _ in range(_REPLACE_ATTEMPTS):
+            stored, file = self._read(key)
+            if not (self.directory and stored and file):
+                return False
+            # The probe holds no secret, and is reset so that a boot can seal it again.
+            if stored.kid and (self._scope, key) != (INSTANCE, PROBE_KEY):
+                raise UserError(f"{self._scope.path(key)} is sealed, and plaintext never replaces that; give the ring")
+            if self.directory.replace(key, file, content):
+                return True
+        raise UserError(f"{self._scope.path(key)} keeps changing; stop whatever rewrites it in a loop")
 
     def _changed(self, event: str, key: str, resource: str, purpose: str | None = None) -> None:
         self._unsynced = True

@@ -2,9 +2,15 @@
 
 import pytest
 
+from e2e.manifests import supply, workspace
 from e2e.standin import codec
 from e2e.standin.store import FileStore
+from nimblebrain_operator.api.kinds import WORKSPACE
+from nimblebrain_operator.apply.homes import Peers
+from nimblebrain_operator.apply.workspaces import Workspaces
 from nimblebrain_operator.errors import UserError
+from nimblebrain_operator.plan.context import Context
+from nimblebrain_operator.plan.draft import Desired
 from nimblebrain_operator.store.directory import Directory
 from nimblebrain_operator.store.names import INSTANCE
 from nimblebrain_operator.store.seal import Sealer
@@ -43,3 +49,16 @@ def test_a_file_that_is_sealed_in_the_middle_of_a_plaintext_write_stays_sealed(v
     with volume.store.open(INSTANCE) as files, pytest.raises(UserError, match="is sealed"):
         files.put("k", Secret(b"new"), "test")
     assert runtime.path("instance", "k").read_text().startswith(codec.MAGIC)
+
+
+def test_a_plaintext_pass_that_finds_its_value_sealed_waits(volume, runtime):
+    team = WORKSPACE.parse(workspace("team", secrets=[supply("k", "s")]))
+    desired, workspaces = Desired("team", team, (), {"s": {"token": Secret(b"v")}}), Workspaces(volume)
+
+    def converge():
+        return workspaces.converge(desired, Context(volume.store.sealer), Peers(bool, bool), confirmed=True)
+
+    assert converge().verdicts[team.ref].reason == "Reconciled"
+    runtime.sweep()
+    outcome = converge()
+    assert (outcome.verdicts[team.ref].reason, outcome.wrote) == ("AwaitingRestart", False)

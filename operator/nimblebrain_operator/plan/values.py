@@ -80,7 +80,8 @@ def plan_values(
             if current and current.value == value and (current.kid or not context.sealer.sealing_id):
                 plan.synced[feed.key] = value
                 continue
-            if context.sealer.can_write or context.assume_sources:
+            unseals = context.sealer.plaintext and current and current.kid
+            if (context.sealer.can_write and not unseals) or context.assume_sources:
                 plan.puts[feed.key] = Put(feed, value, current, drift=synced.get(feed.key) == value)
                 plan.synced[feed.key] = value
                 continue

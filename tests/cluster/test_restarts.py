@@ -125,6 +125,9 @@ def test_a_boot_that_would_fail_holds_the_restart(running):
     (running.work_dir / "instance.json").write_text(json.dumps(reference))
     write_workspace(running.work_dir, ui_document(1))
     running.wait_store("RestartUnsafe", "instance.json (auth.apiKey) names instance key workos.key")
+    # As when a backup from before a rotation is restored.
+    FileStore(running.work_dir, codec.parse_ring(codec.generate_key())).put("instance", "workos.key", "v")
+    running.wait_store("RestartUnsafe", "workos.key, which is sealed under a key outside the ring")
     assert running.node.boots == boots
     running.deploy(secret("s", token="v"), store(secrets=[supply("workos.key", "s")]))
     assert (loaded(running, "team"), running.node.boots) == (["acme"], boots + 1)

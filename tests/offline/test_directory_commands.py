@@ -149,7 +149,7 @@ def test_check_finds_each_kind_of_fault_and_writes_nothing(shell):
     remarks = json.loads(shell.run("check", "-o", "json", code=1))
     expected = [
         ("error", "key material at secrets.config.seal.keys"),
-        ("error", "(providers.a.apiKey) names key 'llm.key'"),
+        ("error", "(providers.a.apiKey) names instance key llm.key, which is not stored"),
         ("error", "acme.api_key should have mode 0600"),
         ("error", "asana.client_secret is plaintext"),
         ("error", "names key 'acme.account_id', which is not stored"),

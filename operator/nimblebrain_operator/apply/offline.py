@@ -11,6 +11,7 @@ from nimblebrain_operator.store.ring import Ring, RingError, parse_ring, read_ri
 from nimblebrain_operator.store.seal import Sealer
 from nimblebrain_operator.store.secret import Secret
 from nimblebrain_operator.workdir.runtime_config import MAIN_CONFIG, SEALING_OFF
+from nimblebrain_operator.workdir.sealing import why_sealed
 from nimblebrain_operator.workdir.volume import Volume
 
 # The resource behind a change, in audit lines, when there is none.
@@ -40,13 +41,14 @@ def ring_needed(volume: Volume) -> UserError:
 
 def choose_sealer(volume: Volume, ring: Ring | None, *, running: bool, read_at_boot: bool = False) -> Sealer:
     """`running` says that a runtime may be up, holding a ring other than this one."""
-    kid, has_plaintext = _key_in_use(volume, ring)
     if ring is None:
-        if kid or volume.config.ring_variable or volume.store.probe():
-            raise ring_needed(volume)
+        if why := why_sealed(volume):
+            raise UserError(f"{why}, so {ring_needed(volume)}")
+        # Unlike with --plaintext, nobody has said that sealing is off.
         if MAIN_CONFIG not in volume.config.files and volume.root.stat(MAIN_CONFIG):
             raise UserError(f"{MAIN_CONFIG} cannot be read, so sealing may be on; repair it, or give the ring")
         return Sealer(plaintext=True)
+    kid, has_plaintext = _key_in_use(volume, ring)
     if not kid and volume.config.sealing_off:
         raise UserError(SEALING_OFF)
     if kid and kid not in ring.ids:
@@ -56,13 +58,13 @@ def choose_sealer(volume: Volume, ring: Ring | None, *, running: bool, read_at_b
     return replace(Sealer.of(ring), sealing_id=kid if kid and running else ring.ids[0])
 
 
-def _key_in_use(volume: Volume, ring: Ring | None) -> tuple[str | None, bool]:
+def _key_in_use(volume: Volume, ring: Ring) -> tuple[str | None, bool]:
     """The key that the runtime last sealed with, and whether there are plaintext files that speak against one."""
     probe = volume.store.probe()
     if probe and not probe.broken and (probe.kid or probe.value):
         return probe.kid, probe.kid is None
     census = add_up(take_census(volume.store, scope) for scope in volume.store.scopes() if not scope.archived)
-    return commonest_key(census, ring.ids if ring else ()), bool(census.plaintext)
+    return commonest_key(census, ring.ids), bool(census.plaintext)
 
 
 def sweep_scope(volume: Volume, scope: Scope) -> tuple[int, list[str]]:

@@ -1,15 +1,15 @@
 """Takes the ring keeper's place under `--plaintext`, and stops writing values once the store turns out sealed."""
 
-import contextlib
 from collections.abc import Collection
 
 from nimblebrain_operator.api.status import Reason
 from nimblebrain_operator.apply.ring_state import RingState
 from nimblebrain_operator.errors import UserError
 from nimblebrain_operator.plan.runtime import Runtime
+from nimblebrain_operator.store.names import INSTANCE
 from nimblebrain_operator.store.ring import Ring
 from nimblebrain_operator.store.seal import Sealer
-from nimblebrain_operator.workdir.runtime_config import MAIN_CONFIG
+from nimblebrain_operator.workdir.sealing import why_sealed
 from nimblebrain_operator.workdir.survey import Survey
 
 
@@ -22,19 +22,14 @@ class PlaintextKeeper:
 
     def step(self, ring: Ring | str, runtime: Runtime, abandoned: Collection[str]) -> RingState:
         state = RingState()
+        # The config changes before the boot that seals, so it is not left to the slower poll.
+        self._survey.visit([INSTANCE])
         if problem := self._problem():
             state.hold(Reason.RUNTIME_RING_MISMATCH, problem)
         if self._survey.volume.store.sealer.plaintext != (not state.problems):
             self._survey.volume.store.sealer = Sealer(plaintext=not state.problems)
         return state
 
-    def _probe_sealed(self) -> bool:
-        with contextlib.suppress(OSError):
-            return bool((probe := self._survey.volume.store.probe()) and probe.kid)
-        return False
-
     def _problem(self) -> str | None:
-        volume, fix = self._survey.volume, "give the ring with --ring-secret or --ring-file"
-        if self._survey.census.sealed or self._probe_sealed():
-            return f"the store holds sealed files, and sealing is one-way; {fix}"
-        return f"{MAIN_CONFIG} turns sealing on; {fix}" if volume.config.ring_variable else None
+        why = why_sealed(self._survey.volume, self._survey.census)
+        return why and f"{why}; give the ring with --ring-secret or --ring-file"

@@ -32,17 +32,17 @@ def check(
 ) -> None:
     """Say whether the directory will boot and every reference resolves. Exits 1 if not."""
     from nimblebrain_operator.apply.offline import load_ring
-    from nimblebrain_operator.workdir.check import Remark, check_config, check_scope
+    from nimblebrain_operator.workdir.check import Remark, check_config, check_scope, refuses_plaintext
     from nimblebrain_operator.workdir.volume import Volume
 
     with Volume(work_dir, config) as volume:
         volume.require_used()
         ring = load_ring(volume, ring_file)
-        remarks = list(check_config(volume))
+        remarks, sealed = list(check_config(volume)), refuses_plaintext(volume)
         if ring is None:
             remarks.append(Remark("notice", "no ring was given, so sealed files were not opened"))
         for scope in progress(sorted(volume.store.scopes()), "Checking"):
-            remarks += check_scope(volume, scope, sealed=bool(ring or volume.config.ring_variable))
+            remarks += check_scope(volume, scope, sealed=sealed)
     errors = sum(remark.level == "error" for remark in remarks)
     if output is Format.JSON:
         say_json([{"level": remark.level, "message": remark.message} for remark in remarks])

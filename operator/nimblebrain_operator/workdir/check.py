@@ -14,10 +14,12 @@ from nimblebrain_operator.errors import UserError, describe
 from nimblebrain_operator.store.credentials import Stored
 from nimblebrain_operator.store.names import INSTANCE, SECRETS_PATH, Scope, is_reserved_key
 from nimblebrain_operator.workdir import rows
+from nimblebrain_operator.workdir.boot import config_problems
 from nimblebrain_operator.workdir.json_files import Json
 from nimblebrain_operator.workdir.ownership import RootRecord, read_record
 from nimblebrain_operator.workdir.rows import mapping
 from nimblebrain_operator.workdir.runtime_config import MAIN_CONFIG
+from nimblebrain_operator.workdir.sealing import why_sealed
 from nimblebrain_operator.workdir.volume import Volume
 from nimblebrain_operator.workdir.workspace_file import WORKSPACE_FILE
 
@@ -29,10 +31,15 @@ class Remark:
 
 
 def check_config(volume: Volume) -> Iterator[Remark]:
-    yield from (Remark("error", fault) for fault in volume.config.faults)
+    yield from (Remark("error", fault) for fault in config_problems(volume))
     yield from (Remark("notice", f"not checked: {fault}") for fault in volume.config.unseen)
     if MAIN_CONFIG not in volume.config.files:
         yield Remark("notice", f"{MAIN_CONFIG} is not in the work directory, so its references were not checked")
+
+
+def refuses_plaintext(volume: Volume) -> bool:
+    """A runtime with sealing off reads plaintext, whatever lies beside it."""
+    return not volume.config.sealing_off and bool(why_sealed(volume))
 
 
 def check_scope(volume: Volume, scope: Scope, *, sealed: bool) -> Iterator[Remark]:
@@ -57,9 +64,9 @@ def check_scope(volume: Volume, scope: Scope, *, sealed: bool) -> Iterator[Remar
     except (OSError, UserError) as error:
         yield Remark("error", describe(error))
         return
-    for key in sorted(named.keys() - stored.keys()):
-        outcome = "the runtime will not boot" if scope == INSTANCE else "its requests fail"
-        yield Remark("error", f"{named[key]} names key {key!r}, which is not stored, so {outcome}; set it")
+    # A missing instance key is among the problems of the config.
+    for key in sorted(named.keys() - stored.keys()) if scope != INSTANCE else ():
+        yield Remark("error", f"{named[key]} names key {key!r}, which is not stored, so its requests fail; set it")
     for key in sorted(stored.keys() - named.keys()):
         if not is_reserved_key(key) and (scope != INSTANCE or MAIN_CONFIG in volume.config.files):
             yield Remark("notice", f"{scope.path(key)} is named by nothing")
@@ -70,8 +77,13 @@ def _check_files(scope: Scope, stored: dict[str, Stored], sealed: bool) -> Itera
         if file.failure not in (None, "no_sealer"):
             yield Remark("error", f"{scope.path(key)} {file.complaint}")
         elif sealed and file.value and not file.kid:
-            fix = "a running runtime refuses it; restart the runtime or run `sweep`, and change the value at its vendor"
-            yield Remark("error", f"{scope.path(key)} is plaintext in a sealed store, and {fix}")
+            fix = (
+                "no boot seals an archive; run `sweep`"
+                if scope.archived
+                else "a running runtime refuses it; restart the runtime or run `sweep`"
+            )
+            message = f"{scope.path(key)} is plaintext in a sealed store, and {fix}, and change the value at its vendor"
+            yield Remark("error", message)
         if not file.private:
             yield Remark("error", f"{scope.path(key)} should have mode 0600")
 

@@ -6,16 +6,18 @@ again only when the metadata of one of its files has changed.
 
 import os
 import stat
+from collections.abc import Container
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from nimblebrain_operator.errors import UserError, describe
 from nimblebrain_operator.store.census import Census, add_up, take_census
 from nimblebrain_operator.store.directory import Directory
-from nimblebrain_operator.store.names import INSTANCE, Scope, is_key
+from nimblebrain_operator.store.names import INSTANCE, Scope
 from nimblebrain_operator.workdir import json_files
+from nimblebrain_operator.workdir.boot import config_problems
 from nimblebrain_operator.workdir.ownership import RECORD_FILE
-from nimblebrain_operator.workdir.runtime_config import CONFIG_FILES, MAIN_CONFIG
+from nimblebrain_operator.workdir.runtime_config import CONFIG_FILES
 from nimblebrain_operator.workdir.volume import Volume
 from nimblebrain_operator.workdir.workspace_file import WORKSPACE_FILE, require_bootable
 
@@ -96,30 +98,17 @@ class Survey:
     @cached_property
     def boot_problems(self) -> list[str]:
         """Everything that we can tell would stop the runtime from booting, or from opening its values."""
-        problems = [finding.boot_problem for finding in self.findings.values() if finding.boot_problem]
-        if self.volume.config.sealing_off and self.census.sealed:
-            fix = "set secrets.config.seal.keyEnv there, or delete the file if the runtime reads another"
-            problems.append(f"{MAIN_CONFIG} on the volume has sealing off, so no sealed value would open; {fix}")
-        return sorted(problems) + self.volume.config.faults + self._missing_instance_keys()
+        return self.boot_problems_after(())
+
+    def boot_problems_after(self, supplied: Container[str]) -> list[str]:
+        """Those that are left once these instance keys have been written."""
+        problems = sorted(finding.boot_problem for finding in self.findings.values() if finding.boot_problem)
+        return problems + config_problems(self.volume, self.census, supplied)
 
     def _note_change(self, scope: Scope) -> None:
         self.changed.add(scope)
         for total in ("census", "boot_problems"):
             self.__dict__.pop(total, None)
-
-    def _missing_instance_keys(self) -> list[str]:
-        try:
-            with self.volume.store.open(INSTANCE) as files:
-                named = [(where, key, is_key(key) and files.get(key)) for where, key in self.volume.config.references()]
-        except OSError as error:
-            return [describe(error)]
-        # Whether a key outside our ring opens is the ring's question; a link may be readable to the runtime.
-        return [
-            f"{where} names instance key {key}, which is {'unreadable' if stored else 'not stored'} and would stop "
-            "the runtime from booting; add it to the CredentialStore's spec.secrets"
-            for where, key, stored in named
-            if not stored or stored.broken
-        ]
 
     def _boot_problem(self, scope: Scope) -> str | None:
         if not scope.loaded_at_boot:

@@ -36,6 +36,26 @@ def wait_rotated(site):
     assert everything_opens(site)
 
 
+def start_in_plaintext(site):
+    """With an archive among the files. Returns the key that waits in the ring Secret."""
+    key, site.ring = site.ring[0], []
+    site.start_runtime(sealed=False)
+    site.start_operator()
+    populate(site)
+    site.deploy(workspace("gone"))
+    site.files().put(f"workspace:{site.workspace_id('gone')}", "archived.key", "kept")
+    site.delete("Workspace", "gone")
+    return key
+
+
+def give_the_runtime_the_ring(site):
+    write_runtime_config(site.work_dir)
+    container = site.get("Deployment", RUNTIME)["spec"]["template"]["spec"]["containers"][0]
+    reference = {"secretKeyRef": {"name": "ring", "key": "NB_CREDENTIAL_KEY"}}
+    container["env"].append({"name": "NB_CREDENTIAL_KEY", "valueFrom": reference})
+    site.patch("Deployment", RUNTIME, spec={"template": {"spec": {"containers": [container]}}})
+
+
 def test_one_command_rotates_and_another_retires(running):
     populate(running)
     old, boots = running.key_id(), running.node.boots
@@ -58,13 +78,7 @@ def test_one_command_rotates_and_another_retires(running):
 
 
 def test_sealing_is_turned_on_over_a_plaintext_store_and_its_archives(site):
-    key, site.ring = site.ring[0], []
-    site.start_runtime(sealed=False)
-    site.start_operator()
-    populate(site)
-    site.deploy(workspace("gone"))
-    site.files().put(f"workspace:{site.workspace_id('gone')}", "archived.key", "kept")
-    site.delete("Workspace", "gone")
+    key = start_in_plaintext(site)
     site.stop_operator()
 
     site.set_ring(key)
@@ -76,11 +90,7 @@ def test_sealing_is_turned_on_over_a_plaintext_store_and_its_archives(site):
     ticks(site, 5)
     assert (site.value("team", "acme.token"), site.node.boots) == ("v", boots)
 
-    write_runtime_config(site.work_dir)
-    container = site.get("Deployment", RUNTIME)["spec"]["template"]["spec"]["containers"][0]
-    reference = {"secretKeyRef": {"name": "ring", "key": "NB_CREDENTIAL_KEY"}}
-    container["env"].append({"name": "NB_CREDENTIAL_KEY", "valueFrom": reference})
-    site.patch("Deployment", RUNTIME, spec={"template": {"spec": {"containers": [container]}}})
+    give_the_runtime_the_ring(site)
     site.wait_value("team", "acme.token", "new")
     site.wait_store(plaintextFiles=0, sealedFiles=5)
     wait_rotated(site)
@@ -93,6 +103,20 @@ def test_sealing_is_turned_on_over_a_plaintext_store_and_its_archives(site):
     site.start_operator("--plaintext", wait=False)
     assert site.operator.wait(30) == 1
     assert "sealing is one-way" in site.logs()
+
+
+def test_the_runtime_turns_sealing_on_first_while_the_plaintext_operator_still_runs(site):
+    site.ring = [start_in_plaintext(site)]
+    give_the_runtime_the_ring(site)
+    site.wait_store("RuntimeRingMismatch", "sealing is one-way")
+    site.wait("ConnectorInstall", "acme", "AwaitingRestart", "values wait")
+    assert (everything_opens(site), site.events("DriftRepaired")) == (True, [])
+
+    site.stop_operator()
+    site.start_operator()
+    site.wait_store(plaintextFiles=0, sealedFiles=5)
+    site.wait("ConnectorInstall", "acme")
+    assert key_ids_on_disk(site) == {site.key_id()}
 
 
 def test_a_runtime_that_needs_an_instance_key_gets_it_sealed_before_its_first_boot(site):

@@ -67,8 +67,8 @@ class RingKeeper:
         assessment = self._assess(record, runtime)
         if assessment.settled and self._volume.store.sealer.sealing_id:
             reseal_stragglers(self._survey, assessment.record, state, no_runtime=runtime is NO_RUNTIME)
-            sealed_archives = assessment.record.seal_archives and not (state.unfinished or state.problems)
-            assessment = self._assess(replace(record, seal_archives=False) if sealed_archives else record, runtime)
+            complete = not (state.unfinished or state.problems or self._survey.census.gaps)
+            assessment = self._assess(replace(record, seal_archives=False) if complete else record, runtime)
         record = assessment.record
         self._held = {kid: key for kid, key in self._held.items() if kid in record.known}
         self._use(sealing_key(record, self._held))

@@ -32,14 +32,17 @@ class Assessment:
 
 
 def first_record(ring: KeyIds, probe: str | None, runtime: Runtime, now: float) -> RingRecord:
-    """For a volume that we have no history of. `probe` is None if nothing is sealed yet."""
+    """For a volume that we have no history of. `probe` is None if nothing is sealed yet.
+
+    Its archives may be plaintext even if the rest is sealed, since no boot sweep visits them.
+    """
     if probe == ring[0]:
         seen: tuple[Sighting, ...] = (Sighting(ring, 0.0),)
     else:
         seen = (Sighting((probe,) if probe else (), 0.0), Sighting(ring, now))
     known = dict.fromkeys(seen[0].key_ids + ring, 0)
     candidates, awaited = (seen[0].key_ids,), len(seen) > 1
-    return RingRecord(seen, candidates, runtime.container, probe, known, awaited, seal_archives=probe is None)
+    return RingRecord(seen, candidates, runtime.container, probe, known, awaited, seal_archives=True)
 
 
 def observe(record: RingRecord, ring: KeyIds | None, probe: str | None, runtime: Runtime, now: float) -> RingRecord:

@@ -243,3 +243,11 @@ def test_the_operator_leaves_for_the_runtimes_node(running):
     running.stop_operator()
     running.start_operator("--pod-name", "operator", "--node-name", pod["nodeName"])
     wait_for(lambda: "deletionTimestamp" in running.get("Pod", "operator")["metadata"], "the pod to be deleted")
+
+
+def test_a_deployment_that_does_not_exist_is_reported_even_with_nothing_owed(site):
+    site.files().put("instance", "k", "v")
+    site.start_operator("--runtime-deployment", RUNTIME)
+    site.wait_store("AwaitingRestart", f"deployment/{RUNTIME} does not exist", pendingRestart=None)
+    site.start_runtime()
+    site.wait_store()

@@ -160,6 +160,15 @@ def test_an_edit_that_is_undone_before_the_restart_costs_none(running):
     assert running.node.boots == boots
 
 
+def test_a_suspended_store_still_reports_its_ring(alone):
+    alone.deploy(secret("s", token="v"), store(secrets=[supply("k", "s")]))
+    alone.patch("CredentialStore", "default", spec={"suspend": True})
+    alone.wait_store("Suspended")
+    alone.set_ring(codec.generate_key())
+    conditions = alone.wait_store("KeyStillInUse")["conditions"]
+    assert {c["type"]: c["status"] for c in conditions} == {"Ready": "False", "Stalled": "True"}
+
+
 def test_a_runtime_that_crashed_into_the_wrong_ring_gets_no_value_it_cannot_open(running):
     running.deploy(secret("acme", token="v"), workspace("team"), bearer("acme", "team"))
     old, new = running.ring[0], codec.generate_key()

@@ -26,7 +26,7 @@ class RuntimeDeployment:
         asked = time.time()
         deployment = await self._cluster.get("deployments", self.name)
         if deployment is None:
-            return Runtime()
+            return Runtime(absent=True)
         pods = await self._cluster.list_all("pods", labelSelector=label_selector(deployment))
         uids = [pod["metadata"]["uid"] for pod in pods]
         self._absent_at = {uid: self._absent_at.get(uid, self._last_read) for uid in uids}

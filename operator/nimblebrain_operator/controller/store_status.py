@@ -58,8 +58,9 @@ class StoreState:
         }
 
     def verdict(self, store: Resource[StoreSpec]) -> Verdict:
+        # Suspending stops our writes. It does not make a ring that has lost a key safe.
         if store.suspended:
-            return SUSPENDED
+            return Report({STORE_REF: self.ring.problems}).verdict(STORE_REF, "") if self.ring.problems else SUSPENDED
         problems = list(self.ring.problems)
         needs_restart = bool(unmet(self.pending.values(), self.runtime))
         unsafe = [self.runtime.unsafe] if needs_restart and self.runtime.unsafe else self.obstacles
@@ -68,7 +69,7 @@ class StoreState:
         if store.invalid:
             problems.append(Verdict(Reason.INVALID_SPEC, store.invalid))
         problems += self.values.report.problems.get(STORE_REF, ())
-        if self.pending:
+        if self.pending or self.runtime.absent:
             # Held values point to this status for their reason, so here it takes their place.
             problems = [problem for problem in problems if problem.reason is not Reason.AWAITING_RESTART]
             problems.append(Verdict(Reason.AWAITING_RESTART, self._awaiting(needs_restart)))
@@ -86,6 +87,8 @@ class StoreState:
 
     def _awaiting(self, needs_restart: bool) -> str:
         deployment = f"deployment/{self.options.runtime_deployment}"
+        if self.runtime.absent:
+            return f"{deployment} does not exist; create it, or correct --runtime-deployment (runtime.deployment)"
         if not self.runtime.pods and not self.runtime.rolling:
             return f"{deployment} has no pod; the changes load once it is created or scaled up"
         if not needs_restart:

@@ -28,6 +28,8 @@ class Runtime:
     pods: frozenset[str] = frozenset()
     nodes: frozenset[str] = frozenset()
     unsafe: str | None = None
+    # There is no Deployment of that name. If it is misspelt, a runtime may be up that we cannot see.
+    absent: bool = False
 
     @property
     def sweeping(self) -> bool:

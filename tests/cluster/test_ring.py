@@ -9,6 +9,7 @@ from e2e.site import RUNTIME
 from e2e.standin import codec
 from e2e.standin.store import FileStore
 from e2e.waiting import wait_for
+from tests.support.directories import reference
 from tests.support.observing import barrier, contents, ticks
 
 PROBE = "credentials/secrets/nimblebrain-operator.probe"
@@ -34,6 +35,10 @@ def wait_rotated(site):
     site.wait_store(sealingKeyId=site.key_id(), olderKeyFiles=0, retirableKeys=len(site.ring) - 1)
     assert key_ids_on_disk(site) == {site.key_id()}
     assert everything_opens(site)
+
+
+def abandon(site, kid, **spec):
+    site.patch("CredentialStore", "default", metadata={"annotations": {f"{GROUP}/abandon-key": kid}}, spec=spec)
 
 
 def start_in_plaintext(site):
@@ -196,7 +201,7 @@ def test_after_abandoning_a_lost_key_every_value_with_a_source_is_back(running):
     running.start_operator()
     running.wait_store("KeyStillInUse", f"abandon-key={lost}")
     boots = running.node.boots
-    running.patch("CredentialStore", "default", metadata={"annotations": {f"{GROUP}/abandon-key": lost}})
+    abandon(running, lost)
 
     running.wait_store(sealingKeyId=running.key_id(), needsReentry=[f"workspaces/{team}/credentials/secrets/typed.in"])
     opened = running.node.secrets()
@@ -206,6 +211,41 @@ def test_after_abandoning_a_lost_key_every_value_with_a_source_is_back(running):
     assert running.node.boots == boots + 1
     running.node.manage(team, "set_secret", key="typed.in", value="again")
     running.wait_store(needsReentry=None)
+
+
+def test_a_key_is_abandoned_only_once_the_restart_can_follow(running):
+    populate(running)
+    lost, boots = running.key_id(), running.node.boots
+    running.stop_operator()
+    write_runtime_config(running.work_dir, providers={"a": {"apiKey": reference("typed.key")}})
+    running.files().put("instance", "typed.key", "by hand")
+    running.patch("Deployment", RUNTIME, spec={"paused": True})
+    running.set_ring(codec.generate_key())
+    abandon(running, lost, suspend=True)
+    running.start_operator()
+
+    def waits_for(obstacle):
+        running.wait_store("KeyStillInUse", obstacle)
+        assert (key_ids_on_disk(running), running.node.boots) == ({lost}, boots)
+
+    waits_for("spec.suspend is true")
+    running.patch("CredentialStore", "default", spec={"suspend": False})
+    waits_for("is paused")
+    running.patch("Deployment", RUNTIME, spec={"paused": False})
+    waits_for("can follow: nimblebrain.json (providers.a.apiKey) names instance key typed.key")
+    running.patch("CredentialStore", "default", spec={"secrets": [supply("typed.key", "acme")]})
+    wait_rotated(running)
+    assert (running.node.state()["instanceKeys"], running.node.boots) == (["typed.key"], boots + 1)
+
+
+def test_abandoning_a_key_that_the_operator_remembers_loses_nothing(running):
+    running.files().put("user:u", "typed.in", "by hand")
+    lost = running.key_id()
+    running.set_ring(codec.generate_key())
+    abandon(running, lost)
+    wait_rotated(running)
+    assert running.node.secrets()["user:u"] == {"typed.in": {"value": "by hand"}}
+    assert not (running.work_dir / ".abandoned").exists()
 
 
 def test_an_invalid_ring_holds_restarts_and_with_no_key_only_values_wait(running):

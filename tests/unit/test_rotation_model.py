@@ -20,6 +20,7 @@ from nimblebrain_operator.apply.homes import Peers
 from nimblebrain_operator.apply.ring import RingKeeper
 from nimblebrain_operator.apply.store import InstanceAndUsers
 from nimblebrain_operator.apply.workspaces import Workspaces
+from nimblebrain_operator.plan.abandon import Abandonment
 from nimblebrain_operator.plan.context import Context
 from nimblebrain_operator.plan.draft import Desired
 from nimblebrain_operator.plan.restarts import Pacing, restart_due, unmet
@@ -52,10 +53,10 @@ class Operator:
         )
         self.keeper, self.booted = RingKeeper(self.survey), 0.0
 
-    def tick(self, ring, runtime, sources):
+    def tick(self, ring, runtime, sources, abandonment):
         """Returns what it says of the ring, and whether it restarts the runtime."""
         self.survey.run()
-        state = self.keeper.step(ring, runtime, ())
+        state = self.keeper.step(ring, runtime, abandonment)
         self.booted = runtime.started if runtime.ready else self.booted
         context = Context(self.volume.store.sealer, self.booted, runtime.sweeping)
         self.workspaces.converge(Desired("team", TEAM, (), sources), context, Peers(bool, bool), confirmed=True)
@@ -142,7 +143,7 @@ class World:
         before, state, restart = self.sealed_files(), None, False
         self.fuse = fuse
         with contextlib.suppress(Killed):
-            state, restart = self.operator.tick(self.ring, self.runtime, self.sources)
+            state, restart = self.operator.tick(self.ring, self.runtime, self.sources, Abandonment())
         self.fuse = None
         after = self.sealed_files()
 
@@ -200,3 +201,37 @@ def test_the_promises_hold_in_any_order_of_events(seed, tmp_path, monkeypatch):
         world.tick()
         world.stop_operator()
     assert (snapshot(tmp_path), world.restarts) == before
+
+
+def settled_world(path, monkeypatch):
+    world = World(path, random.Random(0), monkeypatch)
+    for _ in range(10):
+        world.tick()
+        world.advance_boot()
+    world.write_from_the_ui()
+    return world
+
+
+def test_an_abandonment_that_is_killed_at_any_write_is_finished(tmp_path, monkeypatch):
+    lost = Abandonment(frozenset({KEYS[0].id}))
+    for writes in itertools.count():
+        (path := tmp_path / str(writes)).mkdir()
+        with monkeypatch.context() as patch:
+            world = settled_world(path, patch)
+            world.ring, world.fuse, killed = Ring((KEYS[1],)), writes, True
+            with contextlib.suppress(Killed):
+                world.operator.keeper.step(world.ring, world.runtime, lost)
+                killed = False
+            world.fuse = None
+            world.stop_operator()
+            world.operator = Operator(path)
+            for _ in range(8):
+                if world.operator.tick(world.ring, world.runtime, world.sources, lost)[1]:
+                    world.start_container()
+                world.advance_boot()
+            world.stop_operator()
+        assert (world.loaded, world.kids_on_disk()) == (world.ring, {KEYS[1].id})
+        assert len(list(path.rglob("key?"))) == 1, "what was typed in the UI is either re-sealed or set aside"
+        if not killed:
+            break
+    assert writes > 5

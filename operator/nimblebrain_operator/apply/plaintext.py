@@ -1,10 +1,9 @@
 """Takes the ring keeper's place under `--plaintext`, and stops writing values once the store turns out sealed."""
 
-from collections.abc import Collection
-
 from nimblebrain_operator.api.status import Reason
 from nimblebrain_operator.apply.ring_state import RingState
 from nimblebrain_operator.errors import UserError
+from nimblebrain_operator.plan.abandon import Abandonment
 from nimblebrain_operator.plan.runtime import Runtime
 from nimblebrain_operator.store.names import INSTANCE
 from nimblebrain_operator.store.ring import Ring
@@ -20,7 +19,7 @@ class PlaintextKeeper:
         if problem := self._problem():
             raise UserError(f"--plaintext is refused: {problem}")
 
-    def step(self, ring: Ring | str, runtime: Runtime, abandoned: Collection[str]) -> RingState:
+    def step(self, ring: Ring | str, runtime: Runtime, abandonment: Abandonment) -> RingState:
         state = RingState()
         # The config changes before the boot that seals, so it is not left to the slower poll.
         self._survey.visit([INSTANCE])

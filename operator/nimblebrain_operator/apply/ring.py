@@ -1,15 +1,15 @@
 """Follows the ring from tick to tick: keeps its history, and picks the key that is safe to seal with."""
 
 import time
-from collections.abc import Collection
 from dataclasses import replace
 
 from nimblebrain_operator.api.status import Reason
-from nimblebrain_operator.apply.abandon import move_aside
+from nimblebrain_operator.apply.abandon import clear_files, keys_to_abandon
 from nimblebrain_operator.apply.probe import read_probe, write_probe
 from nimblebrain_operator.apply.ring_state import RingState
 from nimblebrain_operator.apply.stragglers import reseal_stragglers
 from nimblebrain_operator.errors import UserError, describe
+from nimblebrain_operator.plan.abandon import Abandonment
 from nimblebrain_operator.plan.ring import Assessment, assess, first_record, keys_in_use, observe, sealing_key
 from nimblebrain_operator.plan.runtime import NO_RUNTIME, Runtime
 from nimblebrain_operator.store.census import commonest_key
@@ -28,7 +28,7 @@ class RingKeeper:
         self._record: RingRecord | None = None
         self._surveyed_for: dict[str, object] = {}
 
-    def step(self, ring: Ring | str, runtime: Runtime, abandoned: Collection[str]) -> RingState:
+    def step(self, ring: Ring | str, runtime: Runtime, abandonment: Abandonment) -> RingState:
         """`ring` is the reason when there is no valid one. `runtime` must have been read before this call."""
         state = RingState()
         if isinstance(ring, str):
@@ -38,12 +38,12 @@ class RingKeeper:
                 self._record = self._record or self._volume.root_record().ring
             except UserError as error:
                 state.hold(Reason.VOLUME_ERROR, describe(error))
-            self._step(None if isinstance(ring, str) else ring, runtime, abandoned, state)
+            self._step(None if isinstance(ring, str) else ring, runtime, abandonment, state)
         except (OSError, UserError) as error:
             state.hold(Reason.VOLUME_ERROR, describe(error))
         return state
 
-    def _step(self, ring: Ring | None, runtime: Runtime, abandoned: Collection[str], state: RingState) -> None:
+    def _step(self, ring: Ring | None, runtime: Runtime, abandonment: Abandonment, state: RingState) -> None:
         if ring and not self._held.keys() >= set(ring.ids):
             self._held |= {key.id: key for key in ring.keys}
             self._use(self._volume.store.sealer.sealing_id)
@@ -56,9 +56,11 @@ class RingKeeper:
         # Counted after the switch of keys, so that no write of ours can slip in behind the count.
         self._use(sealing_key(record, self._held))
         self._survey_once("count", (state.ring_ids, record.probe, runtime.container, runtime.ready))
+        if ring and abandonment.keys and not state.holds_restarts:
+            lost, delay = keys_to_abandon(self._survey, abandonment, record, runtime)
+            state.problems += [delay] if delay else []
+            record = self._abandon(lost, record, ring, runtime) if lost else record
         if ring:
-            for kid in set(abandoned) - set(ring.ids):
-                record = self._abandon(kid, record, ring, runtime)
             if runtime is NO_RUNTIME and record.probe is None and self._volume.config.sealing_off:
                 state.hold(Reason.RUNTIME_RING_MISMATCH, SEALING_OFF)
             elif runtime is NO_RUNTIME:
@@ -109,14 +111,19 @@ class RingKeeper:
             write_probe(self._volume.store, self._held, kid)
         return kid
 
-    def _abandon(self, kid: str, record: RingRecord, ring: Ring, runtime: Runtime) -> RingRecord:
-        if self._survey.census.sealed[kid]:
-            move_aside(self._survey, kid)
-        known = {other: damaged for other, damaged in record.known.items() if other != kid}
-        if record.probe == kid:
+    def _abandon(self, lost: frozenset[str], record: RingRecord, ring: Ring, runtime: Runtime) -> RingRecord:
+        after = record
+        if record.probe in lost:
+            fresh = first_record(ring.ids, None, runtime, time.time())
+            after = replace(fresh, fresh_start=True, seal_archives=record.seal_archives)
+        after = replace(after, known={kid: damaged for kid, damaged in record.known.items() if kid not in lost})
+        for kid in sorted(lost):
+            clear_files(self._survey, kid, Sealer(self._held, sealing_key(after, self._held)))
+        # The probe goes last: without it and the record, files under the new key would pass for the runtime's.
+        self._save(after)
+        if record.probe in lost:
             write_probe(self._volume.store, self._held, None)
-            record = replace(first_record(ring.ids, None, runtime, time.time()), fresh_start=True, seal_archives=False)
-        return replace(record, known=known)
+        return after
 
     def _boot_in_its_place(self, record: RingRecord, ring: Ring) -> RingRecord:
         """With no runtime, moving the probe is all that a boot has to do: the stragglers are every file."""

@@ -27,11 +27,14 @@ from nimblebrain_operator.controller.ring_source import read_ring
 from nimblebrain_operator.controller.status import Reporter
 from nimblebrain_operator.controller.store_status import StoreState, publish
 from nimblebrain_operator.controller.units import Units
+from nimblebrain_operator.plan.abandon import Abandonment, abandoned_keys
 from nimblebrain_operator.plan.outcome import Happening, Note, listed
 from nimblebrain_operator.plan.runtime import NO_RUNTIME, Runtime
+from nimblebrain_operator.plan.store import supplied_instance_keys
 from nimblebrain_operator.store.census import Census
 from nimblebrain_operator.store.names import INSTANCE
 from nimblebrain_operator.store.ring import Ring
+from nimblebrain_operator.store.seal import Sealer
 from nimblebrain_operator.workdir.ownership import Debt
 
 logger = logging.getLogger(__name__)
@@ -139,9 +142,8 @@ class Supervisor:
             self._refusals = []
         self._ring, self._runtime = ring, runtime
 
-        store, before = self._cache.store(), self._disk.base
-        abandoned = store.abandon.replace(",", " ").split() if store else []
-        self._ring_state = await self._disk.run(lambda: self._step(ring, runtime, abandoned))
+        abandonment, before = self._abandonment(ring), self._disk.base
+        self._ring_state = await self._disk.run(lambda: self._step(ring, runtime, abandonment))
         booted = max(before.booted, runtime.started) if runtime.ready else before.booted
         if (booted, runtime.sweeping) != (before.booted, before.sweeping):
             self._disk.base = replace(self._disk.base, booted=booted, sweeping=runtime.sweeping)
@@ -155,8 +157,16 @@ class Supervisor:
             self._values_stale, self._retry_at = False, math.inf
             await self._converge_values()
 
-    def _step(self, ring: Ring | str, runtime: Runtime, abandoned: list[str]) -> RingState:
-        state = self._keeper.step(ring, runtime, abandoned)
+    def _abandonment(self, ring: Ring | str) -> Abandonment:
+        store = self._cache.store()
+        if not (store and store.abandon) or isinstance(ring, str):
+            return Abandonment()
+        context = replace(self._disk.base, sealer=Sealer.of(ring))
+        supplied = supplied_instance_keys(store.resource, self._cache.sources, context)
+        return Abandonment(abandoned_keys(store.abandon), store.resource.suspended, supplied)
+
+    def _step(self, ring: Ring | str, runtime: Runtime, abandonment: Abandonment) -> RingState:
+        state = self._keeper.step(ring, runtime, abandonment)
         self._read_survey()
         return state
 

@@ -38,6 +38,11 @@ def store_feeds(store: Resource[StoreSpec] | None) -> dict[Scope, list[Feed]]:
     }
 
 
+def supplied_instance_keys(store: Resource[StoreSpec], sources: Sources, context: Context) -> frozenset[str]:
+    """Those whose source is there and fit to store. `context` must be able to write."""
+    return frozenset(plan_values(store_feeds(store).get(INSTANCE, ()), sources, {}, {}, context, Report()).puts)
+
+
 def plan_store(
     store: Resource[StoreSpec] | None,
     sources: Sources,

@@ -133,9 +133,9 @@ class ScopeFiles:
             self.directory.move(key, target, key)
             self._changed("delete", key, resource, purpose="abandon")
 
-    def reseal(self, key: str, resource: str, *, plaintext_too: bool) -> bool:
+    def reseal(self, key: str, resource: str, *, plaintext_too: bool, sealer: Sealer | None = None) -> bool:
         """Seal a file under the sealing key, keeping its times and any write that lands meanwhile."""
-        sealer = self._store.sealer
+        sealer = sealer or self._store.sealer
         for _ in range(_REPLACE_ATTEMPTS):
             stored, file = self._read(key)
             if not (self.directory and stored and file and stored.value) or stored.kid == sealer.sealing_id:

@@ -235,3 +235,27 @@ def test_an_abandonment_that_is_killed_at_any_write_is_finished(tmp_path, monkey
         if not killed:
             break
     assert writes > 5
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "says"),
+    [
+        ((), "The running pod's environment still has it"),
+        (("restart",), "may have started without it"),
+        (("restart", "no history"), "may have started without it"),
+        (("scale to zero",), "No runtime is seen running"),
+    ],
+)
+def test_the_pod_is_said_to_have_a_dropped_key_only_if_it_does(tmp_path, monkeypatch, meanwhile, says):
+    world = settled_world(tmp_path, monkeypatch)
+    world.stop_operator()
+    world.ring = Ring((KEYS[1],))
+    if "restart" in meanwhile:
+        world.start_container()
+    if "no history" in meanwhile:
+        (tmp_path / ".nimblebrain-operator.json").unlink()
+    runtime = Runtime() if "scale to zero" in meanwhile else world.runtime
+    world.operator = Operator(tmp_path)
+    state, _ = world.operator.tick(world.ring, runtime, world.sources, Abandonment())
+    world.stop_operator()
+    assert [(problem.reason, says in problem.message) for problem in state.problems] == [("KeyStillInUse", True)]

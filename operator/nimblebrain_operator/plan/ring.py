@@ -41,8 +41,9 @@ def first_record(ring: KeyIds, probe: str | None, runtime: Runtime, now: float) 
     else:
         seen = (Sighting((probe,) if probe else (), 0.0), Sighting(ring, now))
     known = dict.fromkeys(seen[0].key_ids + ring, 0)
-    candidates, awaited = (seen[0].key_ids,), len(seen) > 1
-    return RingRecord(seen, candidates, runtime.container, probe, known, awaited, seal_archives=True)
+    # A boot with a ring that lacks the probe's key leaves no trace, so it cannot be ruled out.
+    candidates = (seen[0].key_ids, ring) if probe and probe not in ring else (seen[0].key_ids,)
+    return RingRecord(seen, candidates, runtime.container, probe, known, len(seen) > 1, seal_archives=True)
 
 
 def observe(record: RingRecord, ring: KeyIds | None, probe: str | None, runtime: Runtime, now: float) -> RingRecord:
@@ -106,7 +107,7 @@ def assess(record: RingRecord, runtime: Runtime, census: Census, now: float, ret
         debts = {subject: Debt(max(since, runtime.started + 0.001))}
 
     if missing and (missing[0] in known or not loaded):
-        problem = Verdict(Reason.KEY_STILL_IN_USE, _still_in_use(missing, record, census))
+        problem = Verdict(Reason.KEY_STILL_IN_USE, _still_in_use(missing, record, runtime, census))
         return Assessment(record, missing, problem, holds_restarts=True, debts=debts)
     if missing or (loaded and runtime.ready and not agrees):
         if retry_after is not None and record.retry_at is None:
@@ -124,20 +125,26 @@ def _files_needing(kid: str, record: RingRecord, census: Census) -> int:
     return census.opened[kid] + max(0, census.locked[kid] - record.known.get(kid, 0))
 
 
-def _still_in_use(missing: KeyIds, record: RingRecord, census: Census) -> str:
+def _still_in_use(missing: KeyIds, record: RingRecord, runtime: Runtime, census: Census) -> str:
     keys = listed(f"{kid} (files: {_files_needing(kid, record, census)})" for kid in missing)
     doubt = f" The count may be too low: {census.gaps[0]}." if census.gaps else ""
-    locked_out = record.probe in missing and not any(record.probe in ids for ids in record.candidates)
-    source = (
-        "The runtime has already restarted without it, so take it from your backup"
-        if locked_out
-        else "The running pod's environment still has it"
-    )
     return (
         f"the ring lacks key {keys}, which is still in use, so every restart is held.{doubt} "
-        f"Put it back in the ring, behind the new key. {source}. If it is lost for good, run: "
+        f"Put it back in the ring, behind the new key. {_where_to_find(missing, record, runtime)}. "
+        "If it is lost for good, run: "
         f"kubectl annotate credentialstore default {ABANDON_ANNOTATION}={','.join(missing)}"
     )
+
+
+def _where_to_find(missing: KeyIds, record: RingRecord, runtime: Runtime) -> str:
+    has_it = [kid in ids for kid in missing for ids in record.candidates]
+    if not runtime.running:
+        return "No runtime is seen running, so take it from your backup"
+    if all(has_it):
+        return "The running pod's environment still has it"
+    if any(has_it):
+        return "The runtime may have started without it: look in its pod's environment, and else in your backup"
+    return "The runtime has already restarted without it, so take it from your backup"
 
 
 def _mismatch(record: RingRecord, ring: KeyIds) -> str:

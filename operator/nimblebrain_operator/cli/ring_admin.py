@@ -12,6 +12,7 @@ from typing import Literal
 from nimblebrain_operator.api.common import ABANDON_ANNOTATION, STORE_NAME
 from nimblebrain_operator.api.kinds import STORE
 from nimblebrain_operator.api.status import Reason
+from nimblebrain_operator.cli.ring_owners import disown_command, is_applied, owning_tool
 from nimblebrain_operator.controller.cluster import ApiError, Body, Cluster
 from nimblebrain_operator.controller.ring_source import ring_in_secret
 from nimblebrain_operator.errors import UserError
@@ -20,16 +21,6 @@ from nimblebrain_operator.store.names import RING_VARIABLE
 from nimblebrain_operator.store.ring import MAX_KEYS, Ring, RingKey, read_ring_file
 
 _RING_FAULTS = (Reason.INVALID_RING, Reason.KEY_STILL_IN_USE, Reason.RUNTIME_RING_MISMATCH)
-# Marks that tools leave in labels, annotations or the names of field managers.
-_OWNERS = {
-    "toolkit.fluxcd.io": "Flux",
-    "kustomize-controller": "Flux",
-    "argocd": "Argo CD",
-    "helm": "Helm",
-    "external-secrets": "External Secrets",
-    "sealedsecrets.bitnami.com": "Sealed Secrets",
-    "terraform": "Terraform",
-}
 
 
 @dataclass(frozen=True)
@@ -93,22 +84,18 @@ class RingPlace:
     def ring(self) -> Ring:
         return read_ring_file(self.file) if self.file else ring_in_secret(self.secret, self.name, self.key)
 
-    def owner(self) -> str | None:
-        meta = self.secret["metadata"] if self.secret else {}
-        labels = meta.get("labels", {})
-        managers = (entry.get("manager", "") for entry in meta.get("managedFields", ()))
-        marks = " ".join((*labels, *meta.get("annotations", {}), *managers)).lower()
-        tools = (tool for mark, tool in _OWNERS.items() if mark in marks)
-        controllers = (f"{owner['kind']} {owner['name']}" for owner in meta.get("ownerReferences", ()))
-        return next(controllers, None) or next(tools, None) or labels.get("app.kubernetes.io/managed-by")
-
     async def write(self, cluster: Cluster, ring: Ring) -> None:
         elsewhere = "give --output FILE, and put that ring where it comes from"
         if self.file:
             raise UserError(f"the ring is a mounted file; {elsewhere}")
-        if owner := self.owner():
-            danger = "which would put the old ring back after everything was sealed under the new one"
+        danger = "which would put the old ring back after everything was sealed under the new one"
+        if self.secret and (owner := owning_tool(self.secret)):
             raise UserError(f"Secret {self.name} is managed by {owner}, {danger}; {elsewhere}")
+        if self.secret and is_applied(self.secret, self.key):
+            raise UserError(
+                f"Secret {self.name} is managed by kubectl apply, {danger}; {elsewhere}. "
+                f"If that manifest will never be applied again, run: {disown_command(self.secret)}"
+            )
         if self.secret and self.secret.get("immutable"):
             raise UserError(f"Secret {self.name} is immutable; {elsewhere}")
         data = {self.key: base64.b64encode(ring.encoded().reveal()).decode()}

@@ -1,0 +1,40 @@
+"""What the commands that write the ring refuse. Most need no operator."""
+
+import json
+import shlex
+import subprocess
+
+from e2e.manifests import secret
+from e2e.tools import tool
+
+
+def kubectl(site, *arguments, body=None):
+    options = ("--kubeconfig", site.plane.kubeconfig, "--cache-dir", site.directory / "cache", "-n", site.namespace)
+    subprocess.run([tool("kubectl"), *options, *arguments], input=json.dumps(body), text=True, check=True)
+
+
+def refusal(site, *arguments):
+    result = site.admin("ring", *arguments)
+    assert result.returncode == 1, result.stderr
+    return result.stderr
+
+
+def test_a_ring_that_kubectl_applies_is_refused_until_it_is_disowned(site):
+    for name, options, part in (("client", [], "data"), ("server", ["--server-side"], "stringData")):
+        body = secret(name, labelled=False, NB_CREDENTIAL_KEY=site.ring[0])
+        if part == "stringData":
+            body |= {"data": {}, "stringData": {"NB_CREDENTIAL_KEY": site.ring[0]}}
+        kubectl(site, "apply", "--validate=false", *options, "-f-", body=body)
+        said = refusal(site, "rotate", "--ring-secret", name)
+        assert "managed by kubectl apply" in said
+        kubectl(site, *shlex.split(said.partition("run: kubectl")[2]))
+        assert site.admin("ring", "rotate", "--ring-secret", name).returncode == 0
+        assert "annotations" not in site.get("Secret", name)["metadata"]
+
+
+def test_a_ring_that_no_manifest_sets_rotates(site):
+    (site.directory / "key").write_text(site.ring[0])
+    kubectl(site, "create", "secret", "generic", "restored", f"--from-file=NB_CREDENTIAL_KEY={site.directory}/key")
+    kubectl(site, "apply", "--validate=false", "-f-", body=secret("shared", labelled=False, other="x"))
+    for action, name in (("rotate", "restored"), ("init", "shared"), ("rotate", "shared")):
+        assert site.admin("ring", action, "--ring-secret", name).returncode == 0

@@ -4,7 +4,7 @@ import json
 import shlex
 import subprocess
 
-from e2e.manifests import secret
+from e2e.manifests import GROUP, secret
 from e2e.tools import tool
 
 
@@ -38,3 +38,32 @@ def test_a_ring_that_no_manifest_sets_rotates(site):
     kubectl(site, "apply", "--validate=false", "-f-", body=secret("shared", labelled=False, other="x"))
     for action, name in (("rotate", "restored"), ("init", "shared"), ("rotate", "shared")):
         assert site.admin("ring", action, "--ring-secret", name).returncode == 0
+
+
+def test_init_over_sealed_files_needs_their_key_abandoned(site):
+    site.files().put("instance", "k", "v")
+    site.delete("Secret", "ring")
+    site.start_operator()
+    site.wait_store("InvalidRing")
+
+    def abandon(keys):
+        site.patch("CredentialStore", "default", metadata={"annotations": {f"{GROUP}/abandon-key": keys}})
+
+    abandon("0123456789abcdef")
+    assert f"abandon-key={site.key_id()}" in refusal(site, "init")
+    abandon(f"0123456789abcdef,{site.key_id()}")
+    assert site.admin("ring", "init").returncode == 0
+    site.wait_store(needsReentry=["credentials/secrets/k"])
+
+
+def test_init_looks_at_running_pods_whatever_the_status_says(site):
+    site.delete("Secret", "ring")
+    site.start_operator()
+    site.wait_store("InvalidRing", sealedFiles=0)
+    entry = {"name": "K", "valueFrom": {"secretKeyRef": {"name": "ring", "key": "NB_CREDENTIAL_KEY"}}}
+    for name, source in {"one": {"env": [entry]}, "all": {"envFrom": [{"secretRef": {"name": "ring"}}]}}.items():
+        container = {"name": "runtime", "image": "unused"} | source
+        site.api.post(site.path("Pod"), {"metadata": {"name": name}, "spec": {"containers": [container]}})
+        site.patch("Pod", f"{name}/status", status={"phase": "Running"})
+        assert f"pod {name} runs with an earlier ring" in refusal(site, "init")
+        site.delete("Pod", name)

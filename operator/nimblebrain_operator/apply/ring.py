@@ -51,6 +51,9 @@ class RingKeeper:
         record = self._observe(ring, runtime)
         if record is None:
             self._survey_once("count", None)
+            # With no ring and no history, this is still the key to restore or to abandon.
+            probe = self._volume.store.probe()
+            state.sealing_id = (probe.kid if probe else None) or commonest_key(self._survey.census, ())
             return
         state.ring_ids, state.sealing_id = record.seen[-1].key_ids, record.probe
         # Counted after the switch of keys, so that no write of ours can slip in behind the count.

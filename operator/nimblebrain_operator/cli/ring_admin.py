@@ -16,6 +16,7 @@ from nimblebrain_operator.cli.ring_owners import disown_command, is_applied, own
 from nimblebrain_operator.controller.cluster import ApiError, Body, Cluster
 from nimblebrain_operator.controller.ring_source import ring_in_secret
 from nimblebrain_operator.errors import UserError
+from nimblebrain_operator.plan.abandon import abandoned_keys
 from nimblebrain_operator.plan.ring import RING_SUBJECTS
 from nimblebrain_operator.store.names import RING_VARIABLE
 from nimblebrain_operator.store.ring import MAX_KEYS, Ring, RingKey, read_ring_file
@@ -28,17 +29,24 @@ class StoreView:
     """What the operator last said. Empty if it has said nothing."""
 
     status: Body
-    abandoning: bool = False
+    abandoned: frozenset[str] = frozenset()
 
     @classmethod
     async def read(cls, cluster: Cluster) -> "StoreView":
         store = await cluster.get(STORE.plural, STORE_NAME) or {"metadata": {}}
         status = store["status"] if store.get("status", {}).get("conditions") else {}
-        return cls(status, ABANDON_ANNOTATION in store["metadata"].get("annotations", {}))
+        return cls(status, abandoned_keys(store["metadata"].get("annotations", {}).get(ABANDON_ANNOTATION, "")))
 
     @property
     def ready(self) -> Body:
         return next((c for c in self.status.get("conditions", ()) if c["type"] == "Ready"), {})
+
+    @property
+    def sealing_keys(self) -> set[str]:
+        """Until the runtime has sealed the probe, every key that has files."""
+        if kid := self.status.get("sealingKeyId"):
+            return {kid}
+        return {key["id"] for key in self.status.get("keys", ()) if key["files"]}
 
     def describes(self, ring: Ring) -> bool:
         return tuple(key["id"] for key in self.status.get("keys", ())) == ring.ids
@@ -125,21 +133,31 @@ async def _first_ring(cluster: Cluster, view: StoreView, place: RingPlace) -> Ri
     """A new ring, unless there is a sign that files are sealed under another."""
     if place.secret and place.secret.get("data", {}).get(place.key):
         raise UserError(f"Secret {place.name} already holds a ring; use `ring rotate` to change it")
-    sealed = view.status and (view.status.get("sealingKeyId") or view.status.get("sealedFiles") != 0)
-    if sealed and not view.abandoning:
-        fix = f"restore the old ring, or give it up with the {ABANDON_ANNOTATION} annotation first"
-        key = view.status.get("sealingKeyId")
+    in_use = view.sealing_keys
+    if in_use - view.abandoned:
+        keys = ",".join(sorted(in_use))
         raise UserError(
-            f"the volume holds sealed files{f' (key {key})' if key else ''}, which a new ring cannot open; {fix}"
+            f"the volume holds sealed files (key {keys}), which a new ring cannot open; restore the old ring, or give "
+            f"it up first: kubectl annotate --overwrite credentialstore default {ABANDON_ANNOTATION}={keys}"
         )
-    for pod in await cluster.list_all("pods") if not view.status else ():
-        variables = (variable for container in pod["spec"]["containers"] for variable in container.get("env", ()))
-        sources = (variable.get("valueFrom", {}).get("secretKeyRef", {}) for variable in variables)
-        reads_it = any((source.get("name"), source.get("key")) == (place.name, place.key) for source in sources)
-        if reads_it and pod["status"].get("phase") == "Running":
+    if view.status and not in_use and view.status.get("sealedFiles") != 0:
+        raise UserError("the volume holds sealed files, or cannot be read whole; run `check`, and restore the old ring")
+    # A status can be stale. Only a key that was given up makes an earlier ring harmless.
+    for pod in await cluster.list_all("pods") if not in_use else ():
+        if pod["status"].get("phase") == "Running" and _has_read(pod, place, optional_too=not view.status):
             name = pod["metadata"]["name"]
             raise UserError(f"pod {name} runs with an earlier ring from this Secret; restore it from that pod")
     return Ring((RingKey.generate(),))
+
+
+def _has_read(pod: Body, place: RingPlace, *, optional_too: bool) -> bool:
+    containers = pod["spec"]["containers"]
+    entries = (entry.get("valueFrom", {}).get("secretKeyRef", {}) for c in containers for entry in c.get("env", ()))
+    sources = [source for source in entries if source.get("key") == place.key]
+    # envFrom names no entry, so a Secret that is still there may never have held a ring.
+    if place.secret is None:
+        sources += [source.get("secretRef", {}) for c in containers for source in c.get("envFrom", ())]
+    return any(source.get("name") == place.name and (optional_too or not source.get("optional")) for source in sources)
 
 
 def _rotated(view: StoreView, ring: Ring) -> Ring:

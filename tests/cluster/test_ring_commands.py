@@ -5,6 +5,7 @@ import shlex
 import subprocess
 
 from e2e.manifests import GROUP, secret
+from e2e.standin import codec
 from e2e.tools import tool
 
 
@@ -67,3 +68,17 @@ def test_init_looks_at_running_pods_whatever_the_status_says(site):
         site.patch("Pod", f"{name}/status", status={"phase": "Running"})
         assert f"pod {name} runs with an earlier ring" in refusal(site, "init")
         site.delete("Pod", name)
+
+
+def test_a_ring_that_the_operator_does_not_read_is_left_alone(alone):
+    alone.apply(secret("other", labelled=False, NB_CREDENTIAL_KEY=codec.generate_key()))
+    before = alone.items("Secret")
+    for arguments in (("rotate", "--ring-secret", "other"), ("init", "--ring-secret-key", "other")):
+        assert "reads entry NB_CREDENTIAL_KEY of Secret ring" in refusal(alone, *arguments)
+    assert "no key in common" in refusal(alone, "rotate", "--ring-secret", "other", "--output", alone.directory / "new")
+    assert alone.items("Secret") == before
+
+
+def test_release_says_that_there_was_no_deployment_to_stop(site):
+    result = site.admin("release", "--stop-deployment", "no-such")
+    assert (result.returncode, "deployment/no-such does not exist" in result.stderr) == (0, True)

@@ -101,6 +101,8 @@ def _edit(action: Literal["init", "rotate", "retire"]) -> Callable[..., None]:
                 # A first ring that goes to a file has no Secret to look at.
                 source = output if action == "init" and output and not ring_secret else ring_file
                 place = await ring_admin.RingPlace.find(cluster, view, ring_secret, ring_secret_key, source)
+                if not output:
+                    place.require_watched(view)
                 old, ring = await ring_admin.next_ring(action, cluster, view, place)
                 added, dropped = [k for k in ring.ids if k not in old], [k for k in old if k not in ring.ids]
                 if output:

@@ -89,6 +89,15 @@ class RingPlace:
             raise UserError(f"no operator in namespace {cluster.namespace} names a ring Secret; {fix}")
         return cls(name, key or used.get("key", RING_VARIABLE), await cluster.get("secrets", name))
 
+    def require_watched(self, view: StoreView) -> None:
+        """Editing any other Secret would look like a rotation, and be none."""
+        used = view.status.get("ringSecret")
+        if used and not self.file and (self.name, self.key) != (used["name"], used["key"]):
+            raise UserError(
+                f"the operator reads entry {used['key']} of Secret {used['name']}; "
+                "leave --ring-secret and --ring-secret-key out"
+            )
+
     def ring(self) -> Ring:
         return read_ring_file(self.file) if self.file else ring_in_secret(self.secret, self.name, self.key)
 
@@ -126,6 +135,9 @@ async def next_ring(
     if action == "init":
         return (), await _first_ring(cluster, view, place)
     current = place.ring()
+    reported = {key["id"] for key in view.status.get("keys", ())}
+    if reported and reported.isdisjoint(current.ids):
+        raise UserError("this ring has no key in common with the one the operator last reported; see `ring status`")
     return current.ids, _rotated(view, current) if action == "rotate" else _retired(view, current)
 
 

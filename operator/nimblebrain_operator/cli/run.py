@@ -16,6 +16,7 @@ from nimblebrain_operator.cli.options import (
     object_name,
     option,
 )
+from nimblebrain_operator.cli.output import say
 from nimblebrain_operator.store.names import RING_VARIABLE
 
 
@@ -126,8 +127,10 @@ def release(
 
     async def let_go() -> None:
         async with Cluster.connect(find_login(kubeconfig, context), namespace) as cluster:
-            if stop_deployment:
-                await scale_to_zero(cluster, stop_deployment)
+            # Not an error: the chart's uninstall hook may find it gone already.
+            if stop_deployment and not await scale_to_zero(cluster, stop_deployment):
+                risk = "An operator that runs under another name will add its finalizers back."
+                say(f"Warning: deployment/{stop_deployment} does not exist, so nothing was stopped. {risk}", err=True)
             typer.echo(f"Released {await release_finalizers(cluster)} resources in namespace {cluster.namespace}.")
 
     asyncio.run(let_go())

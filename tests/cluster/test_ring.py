@@ -2,6 +2,7 @@
 
 import json
 import stat
+from concurrent.futures import ThreadPoolExecutor
 
 from e2e.manifests import GROUP, bearer, secret, store, supply, workspace
 from e2e.process_node import write_runtime_config
@@ -314,7 +315,7 @@ def test_a_runtime_that_reads_another_ring_is_restarted_once_for_it(running):
 
 def test_a_mounted_ring_is_followed_through_a_symlink_swap_and_gets_a_second_try(running, tmp_path):
     populate(running)
-    mount, old, new = tmp_path / "mount", running.ring[0], codec.generate_key()
+    mount, old, output = tmp_path / "mount", running.ring[0], tmp_path / "new-ring"
 
     def publish(version, text):
         (mount / version).mkdir(parents=True)
@@ -327,10 +328,15 @@ def test_a_mounted_ring_is_followed_through_a_symlink_swap_and_gets_a_second_try
     running.stop_operator()
     running.start_operator("--ring-file", mount / "ring")
     boots = running.node.boots
-    publish("..2", f"{new},{old}")
-    running.wait_store("RuntimeRingMismatch")
-    # Only now does the runtime's copy catch up.
-    running.set_ring(new, old)
+    with ThreadPoolExecutor(1) as pool:
+        options = ("--ring-file", mount / "ring", "--output", output, "--wait", "--timeout", "60")
+        command = pool.submit(running.admin, "ring", "rotate", *options)
+        new_ring = wait_for(lambda: output.exists() and output.read_text(), "the new ring")
+        publish("..2", new_ring)
+        running.wait_store("RuntimeRingMismatch")
+        # Only now does the runtime's copy catch up.
+        running.set_ring(*new_ring.split(","))
+    assert command.result().returncode == 0, command.result().stderr
     wait_rotated(running)
     assert running.node.boots == boots + 2
 

@@ -17,7 +17,7 @@ from nimblebrain_operator.controller.cluster import ApiError, Body, Cluster
 from nimblebrain_operator.controller.ring_source import ring_in_secret
 from nimblebrain_operator.errors import UserError
 from nimblebrain_operator.plan.abandon import abandoned_keys
-from nimblebrain_operator.plan.ring import RING_SUBJECTS
+from nimblebrain_operator.plan.ring import RING_SUBJECTS, SECOND_TRY
 from nimblebrain_operator.store.names import RING_VARIABLE
 from nimblebrain_operator.store.ring import MAX_KEYS, Ring, RingKey, read_ring_file
 
@@ -201,7 +201,8 @@ async def wait_for_rotation(cluster: Cluster, ring: Ring, seconds: float, tell: 
         if view.rotated_to(ring):
             return view
         seen = view.describes(ring)
-        if seen and view.ready["reason"] in (*_RING_FAULTS, Reason.RESTART_UNSAFE):
+        stalled = seen and view.ready["reason"] in (*_RING_FAULTS, Reason.RESTART_UNSAFE)
+        if stalled and SECOND_TRY not in view.ready["message"]:
             raise UserError(f"the ring was written, but the rotation stopped: {view.ready['message']}")
         older = f" (files under older keys: {view.status.get('olderKeyFiles')})"
         state = view.ready["message"] + older if seen else "waiting for the operator to see the new ring"

@@ -16,6 +16,8 @@ from nimblebrain_operator.workdir.ownership import Debt, KeyIds, RingRecord, Sig
 
 # What a restart that the ring asks for is called.
 RING_SUBJECTS = ("key ring", "first sealing")
+# Ends the message of a mismatch that may yet clear by itself. `ring rotate --wait` looks for it.
+SECOND_TRY = "Its mount may only be late, so one more restart is due"
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,7 +116,8 @@ def assess(record: RingRecord, runtime: Runtime, census: Census, now: float, ret
             record = replace(record, retry_at=now + retry_after)
         if record.retry_at is not None and runtime.started < record.retry_at <= now:
             debts = {subject: Debt(record.retry_at)}
-        problem = Verdict(Reason.RUNTIME_RING_MISMATCH, _mismatch(record, ring))
+        again = not missing and record.retry_at is not None and runtime.started < record.retry_at
+        problem = Verdict(Reason.RUNTIME_RING_MISMATCH, _mismatch(record, ring) + (f". {SECOND_TRY}" if again else ""))
         return Assessment(record, missing, problem, holds_restarts=bool(missing), debts=debts)
     settled = loaded and agrees and not runtime.sweeping
     unused = tuple(kid for kid in dict.fromkeys(ring) if kid != ring[0] and not census.sealed[kid])

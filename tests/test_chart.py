@@ -341,6 +341,13 @@ def test_each_alert_fires_for_its_own_namespace_and_not_on_a_near_miss(promtool,
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+def test_the_stalled_alert_leaves_the_advice_on_restarting_to_the_message():
+    """It fires for every reason, and for some of them a restart is the fix."""
+    rules = one(render(EVERYTHING), "PrometheusRule")["spec"]["groups"][0]["rules"]
+    (rule,) = [rule for rule in rules if rule["alert"] == "NimbleBrainCredentialStoreStalled"]
+    assert "only if the message says to" in rule["annotations"]["description"]
+
+
 def test_every_dashboard_query_is_valid_promql(promtool):
     (config,) = [d for d in render({"dashboard": {"enabled": True}}) if d["kind"] == "ConfigMap"]
     dashboard = json.loads(config["data"]["nimblebrain-operator.json"])

@@ -15,7 +15,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The CredentialStore is stalled.
-          description: Do not restart the runtime, which may hold the last copy of a key. Run kubectl describe credentialstore.
+          description: Run kubectl describe credentialstore. Restart the runtime only if the message says to, since it may hold the last copy of a key.
       - alert: NimbleBrainResourceStalled
         expr: max by (namespace, kind) (nimblebrain_operator_objects{namespace="NAMESPACE", kind!="CredentialStore", condition="Stalled"}) > 0
         for: 15m

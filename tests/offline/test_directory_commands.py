@@ -93,6 +93,13 @@ def test_the_ring_is_found_in_a_file_or_the_variable_that_the_config_names(shell
         assert shell.files.get("instance", "k") == "v"
 
 
+def test_a_ring_given_in_place_of_its_file_or_entry_is_not_echoed(shell):
+    ring = "marker" + "A" * 37 + "="
+    assert "ring file cannot be read" in shell.run("check", "--ring-file", ring, code=1)
+    for command in (["ring", "rotate"], ["run", "--namespace", "a"]):
+        assert "name of the Secret's entry" in shell.run(*command, "--ring-secret-key", ring, code=2)
+
+
 def test_an_instance_key_that_a_boot_needs_is_deleted_only_by_force(shell):
     write_runtime_config(shell.work_dir, providers={"a": {"apiKey": reference("k")}})
     shell.files.put("instance", "k", "v")

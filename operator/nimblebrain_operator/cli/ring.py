@@ -1,6 +1,7 @@
 """`ring init`, `status`, `rotate` and `retire`. Key material is printed only for `--output -`."""
 
 import os
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -17,11 +18,20 @@ if TYPE_CHECKING:
 
 app = group("Create, inspect and rotate the seal key ring, with your own credentials.")
 
+
+def entry_name(value: str | None) -> str | None:
+    """It is shown in messages and in the status, so a ring given in its place must stop here."""
+    if value is not None and not re.fullmatch("[-._a-zA-Z0-9]{1,253}", value):
+        raise typer.BadParameter("write the name of the Secret's entry, like NB_CREDENTIAL_KEY")
+    return value
+
+
 RingSecret = Annotated[
     str | None, option("The ring's Secret. Default: the one the operator reads.", callback=object_name, metavar="NAME")
 ]
 RingSecretKey = Annotated[
-    str | None, option("Its entry. Default: the operator's, else NB_CREDENTIAL_KEY.", metavar="KEY")
+    str | None,
+    option("Its entry. Default: the operator's, else NB_CREDENTIAL_KEY.", callback=entry_name, metavar="KEY"),
 ]
 Output = Annotated[
     Path | None,

@@ -17,6 +17,7 @@ from nimblebrain_operator.cli.options import (
     option,
 )
 from nimblebrain_operator.cli.output import say
+from nimblebrain_operator.cli.ring import entry_name
 from nimblebrain_operator.store.names import RING_VARIABLE
 
 
@@ -49,7 +50,7 @@ def run(
     namespace: Annotated[str, _named("namespace", "The namespace of the resources and the runtime.")],
     work_dir: WorkDir,
     ring_secret: Annotated[str | None, _named("ring-secret", "Read the ring from this Secret.")] = None,
-    ring_secret_key: Annotated[str, _setting("ring-secret-key", "The entry of that Secret.")] = RING_VARIABLE,
+    ring_secret_key: Annotated[str, _setting("ring-secret-key", "Its entry.", callback=entry_name)] = RING_VARIABLE,
     ring_file: Annotated[Path | None, _setting("ring-file", "Read the ring from this file.")] = None,
     plaintext: Annotated[bool, _setting("plaintext", "Store values unsealed.")] = False,
     runtime_deployment: Annotated[str | None, _named("runtime-deployment", "The runtime's Deployment.")] = None,

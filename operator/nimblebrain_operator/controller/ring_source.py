@@ -4,7 +4,7 @@ import base64
 
 from nimblebrain_operator.controller.cluster import Body, Cluster
 from nimblebrain_operator.controller.options import Options
-from nimblebrain_operator.errors import UserError, describe
+from nimblebrain_operator.errors import UserError
 from nimblebrain_operator.store.ring import Ring, RingError, parse_ring, read_ring_file
 from nimblebrain_operator.store.secret import Secret
 
@@ -32,7 +32,5 @@ async def read_ring(cluster: Cluster, options: Options) -> Ring | str:
         return read_ring_file(options.ring_file) if options.ring_file else "the store is plaintext"
     except RingError as error:
         return f"in {options.ring_file}, {error}"
-    except OSError as error:
-        return f"the ring file cannot be read ({describe(error)}); check its mount"
     except UserError as error:
         return str(error)

@@ -72,8 +72,13 @@ def parse_ring(text: Secret) -> Ring:
 
 def read_ring_file(path: Path) -> Ring:
     # Opened by path each time, so that a swapped symlink is followed.
-    with path.open("rb") as file:
-        return parse_ring(Secret(file.read(MAX_RING_BYTES + 1)))
+    try:
+        with path.open("rb") as file:
+            return parse_ring(Secret(file.read(MAX_RING_BYTES + 1)))
+    except OSError as error:
+        # The path is not echoed: it may be the ring itself, in the wrong place.
+        fix = "check the path given to --ring-file, and its mount"
+        raise UserError(f"the ring file cannot be read ({error.strerror}); {fix}") from None
 
 
 def _parse_key(entry: str, number: int) -> RingKey:

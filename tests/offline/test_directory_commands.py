@@ -37,6 +37,12 @@ def test_set_list_and_delete_in_each_scope(shell):
         assert shell.files.keys(label) == []
 
 
+def test_a_wrong_directory_is_not_taken_for_one_with_no_keys(shell, tmp_path):
+    for command in (["list"], ["delete", "leaked.key"]):
+        assert "point --work-dir" in shell.run("secrets", *command, "--work-dir", tmp_path, code=1)
+    assert "has no keys" in shell.run("secrets", "list", "--scope", "user", "--user", "misspelt")
+
+
 def test_set_refuses_mistakes_without_echoing_the_value(shell):
     write_workspace(shell.work_dir, ui_document(0))
     before = contents(shell.work_dir)
@@ -104,6 +110,8 @@ def test_an_instance_key_that_a_boot_needs_is_deleted_only_by_force(shell):
     write_runtime_config(shell.work_dir, providers={"a": {"apiKey": reference("k")}})
     shell.files.put("instance", "k", "v")
     assert "will not boot" in shell.run("secrets", "delete", "k", code=1)
+    (shell.work_dir / "nimblebrain.json").write_text("{,}")
+    assert "nimblebrain.json cannot be read" in shell.run("secrets", "delete", "k", code=1)
     shell.run("secrets", "delete", "k", "--force")
     assert shell.files.keys("instance") == []
 

@@ -45,7 +45,7 @@ def choose_sealer(volume: Volume, ring: Ring | None, *, running: bool, read_at_b
         if why := why_sealed(volume):
             raise UserError(f"{why}, so {ring_needed(volume)}")
         # Unlike with --plaintext, nobody has said that sealing is off.
-        if MAIN_CONFIG not in volume.config.files and volume.root.stat(MAIN_CONFIG):
+        if MAIN_CONFIG in volume.config.unread:
             raise UserError(f"{MAIN_CONFIG} cannot be read, so sealing may be on; repair it, or give the ring")
         return Sealer(plaintext=True)
     kid, has_plaintext = _key_in_use(volume, ring)

@@ -99,10 +99,15 @@ def list_keys(
     from nimblebrain_operator.times import iso
     from nimblebrain_operator.workdir.volume import Volume
 
-    with Volume(work_dir, config) as volume, volume.store.open(_scope(volume, scope, workspace, user)) as files:
-        for key, stored in sorted(files.all().items()):
-            if stored.failure != "not_a_file":
-                say(f"{key}\t{iso(stored.written)}")
+    with Volume(work_dir, config) as volume:
+        volume.require_used()
+        target = _scope(volume, scope, workspace, user)
+        with volume.store.open(target) as files:
+            found = {key: stored for key, stored in files.all().items() if stored.failure != "not_a_file"}
+    for key, stored in sorted(found.items()):
+        say(f"{key}\t{iso(stored.written)}")
+    if not found:
+        say(f"Scope {target.label} has no keys.", err=True)
 
 
 @app.command("delete")
@@ -114,20 +119,28 @@ def delete_key(
     user: UserOption = None,
     config: Config = None,
     _ring_file: UnusedRingFile = None,
-    force: Annotated[bool, option("Delete an instance key even though a config file names it.", "--force")] = False,
+    force: Annotated[bool, option("Delete an instance key that a config file names, or may name.", "--force")] = False,
 ) -> None:
     """Delete a key. One that is not there is no error."""
     from nimblebrain_operator.apply.offline import COMMAND_LINE
     from nimblebrain_operator.workdir.volume import Volume
 
     with Volume(work_dir, config) as volume:
+        volume.require_used()
         target = _scope(volume, scope, workspace, user)
-        for where, named in volume.config.references():
-            if named == key and not target.id and not force:
-                raise UserError(f"{where} names {key}, and the runtime will not boot without it; edit that, or --force")
+        if not target.id and not force:
+            _require_unneeded(volume, key)
         with volume.store.open(target) as files:
             deleted = files.delete(key, COMMAND_LINE)
     say(f"Deleted {key} from scope {target.label}." if deleted else f"Scope {target.label} has no key {key}.", err=True)
+
+
+def _require_unneeded(volume: "Volume", key: str) -> None:
+    for where, named in volume.config.references():
+        if named == key:
+            raise UserError(f"{where} names {key}, and the runtime will not boot without it; edit that, or --force")
+    if unread := volume.config.unread:
+        raise UserError(f"{unread[0]} cannot be read, so the runtime may need {key} to boot; repair it, or --force")
 
 
 def _scope(volume: "Volume", kind: ScopeKind, workspace: str | None, user: str | None) -> "Scope":

@@ -27,6 +27,8 @@ class RuntimeConfig:
     faults: list[str] = field(default_factory=list)
     # Files that we cannot judge, such as a link to a ConfigMap in the runtime's pod.
     unseen: list[str] = field(default_factory=list)
+    # The names of the files that are there and were not read, for either reason.
+    unread: list[str] = field(default_factory=list)
 
     @property
     def main(self) -> Json:
@@ -73,8 +75,10 @@ def read_runtime_config(root: Directory, main: Path | None = None) -> RuntimeCon
                 config.files[name] = file
         except CorruptFileError as error:
             config.faults.append(str(error))
+            config.unread.append(name)
         except OSError as error:
             config.unseen.append(describe(error))
+            config.unread.append(name)
     config.faults.extend(
         f"{MAIN_CONFIG} holds key material at {path}, which stops the runtime from booting; "
         "put the key in an environment variable and name that under keyEnv"

@@ -1,8 +1,10 @@
 """`secrets`, `sweep` and `check`."""
 
+import base64
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 import termios
@@ -11,7 +13,7 @@ import pytest
 
 from e2e.manifests import bearer, secret, workspace
 from e2e.process_node import write_runtime_config
-from e2e.site import COMMAND
+from e2e.site import COMMAND, ROOT
 from e2e.standin import codec
 from e2e.standin.store import FileStore
 from tests.support.directories import make_ui_workspaces, reference, ui_document, write_workspace
@@ -97,6 +99,24 @@ def test_the_ring_is_found_in_a_file_or_the_variable_that_the_config_names(shell
         command = [*COMMAND, "secrets", "set", "k", "--work-dir", shell.work_dir, *options]
         subprocess.run(command, input=b"v", env=environment, check=True)
         assert shell.files.get("instance", "k") == "v"
+
+
+def test_set_refuses_the_ring_on_standard_input_and_the_documented_way_works(shell):
+    said = shell.run("secrets", "set", "k", "--ring-file", "/dev/stdin", input=shell.ring, code=2)
+    assert "standard input carries the value" in said
+
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/install.md").read_text(), re.DOTALL)
+    (documented,) = [block for block in blocks if "secrets set" in block]
+    # `get` prints the Secret's entry, and `exec` runs what follows the two dashes.
+    kubectl = 'kubectl() { if [ "$3" = get ]; then printf %s "$ENTRY"; else shift 6; "$@"; fi; }\n'
+    environment = {
+        "PATH": f"{os.path.dirname(COMMAND[0])}:{os.defpath}",
+        "NB_OPERATOR_WORK_DIR": shell.work_dir,
+        "ENTRY": base64.b64encode(f"{shell.ring}\n".encode()),
+    }
+    (shell.work_dir.parent / "value.txt").write_text("two\nlines\n")
+    subprocess.run(["sh", "-c", kubectl + documented], cwd=shell.work_dir.parent, env=environment, check=True)
+    assert shell.files.get("instance", "llm.key") == "two\nlines"
 
 
 def test_a_ring_given_in_place_of_its_file_or_entry_is_not_echoed(shell):

@@ -3,6 +3,7 @@
 import os
 import sys
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -64,6 +65,10 @@ def set_key(
         raise typer.BadParameter("a value is never taken from the command line; pipe it in, or type it at the prompt")
     if is_reserved_key(key):
         raise typer.BadParameter("this key belongs to the runtime")
+    if ring_file and _is_piped_input(ring_file):
+        raise typer.BadParameter(
+            "standard input carries the value; put the ring in NB_CREDENTIAL_KEY or in a file", param_hint="--ring-file"
+        )
     with Volume(work_dir, config) as volume:
         target, ring = _scope(volume, scope, workspace, user), load_ring(volume, ring_file)
         if sys.stdin.isatty():
@@ -133,6 +138,13 @@ def delete_key(
         with volume.store.open(target) as files:
             deleted = files.delete(key, COMMAND_LINE)
     say(f"Deleted {key} from scope {target.label}." if deleted else f"Scope {target.label} has no key {key}.", err=True)
+
+
+def _is_piped_input(path: Path) -> bool:
+    try:
+        return not sys.stdin.isatty() and os.path.samestat(path.stat(), os.fstat(sys.stdin.fileno()))
+    except OSError:
+        return False
 
 
 def _require_unneeded(volume: "Volume", key: str) -> None:

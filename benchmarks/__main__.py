@@ -1,4 +1,4 @@
-"""Prints one line for each measurement. Linux only."""
+"""Prints one line for each measurement. Linux only, and it needs to make mount namespaces."""
 
 import argparse
 import contextlib
@@ -39,15 +39,21 @@ class Bench:
             yield subject
 
     async def provision(self) -> None:
-        results: dict[str, list[tuple[float, float, float]]] = {"floor": [], "textbook": [], "operator": []}
+        results: dict[str, list[tuple[float, ...]]] = {"floor": [], "textbook": [], "operator": []}
         for _, kind in itertools.product(range(self._rounds), results):
             with self.subject(kind, 100, 1000) as subject:
-                seconds = await subject.provision()
-                results[kind].append((seconds, peak_mebibytes(subject.pid), statistics.mean(subject.writes.values())))
+                await subject.quiet()
+                empty, seconds = peak_mebibytes(subject.pid), await subject.provision()
+                writes = statistics.mean(subject.writes.values())
+                results[kind].append((seconds, empty, peak_mebibytes(subject.pid), writes))
         for kind, rounds in results.items():
-            seconds, peak, writes = map(statistics.median, zip(*rounds, strict=True))
+            seconds, empty, peak, writes = map(statistics.median, zip(*rounds, strict=True))
             spread = f"{min(rounds)[0]:.2f} to {max(rounds)[0]:.2f}"
-            report(f"1,000 installs, {kind}", f"{seconds:.2f} s ({spread}), {peak:.0f} MiB, {writes:.2f} writes each")
+            memory = f"{peak:.0f} MiB ({empty:.0f} with no objects)"
+            report(f"1,000 installs, {kind}", f"{seconds:.2f} s ({spread}), {memory}, {writes:.2f} writes each")
+        with self.subject("operator", 100, 1000, in_pod=False) as subject:
+            await subject.provision()
+            report("1,000 installs, operator with a kubeconfig", f"{peak_mebibytes(subject.pid):.0f} MiB")
 
     async def secrets(self) -> None:
         with self.subject("floor", 100, 1000) as floor, self.subject("operator", 100, 1000) as operator:

@@ -3,6 +3,7 @@
 import pytest
 
 from e2e.manifests import bearer, connector, secret, store, supply, workspace
+from tests.support.observing import edit_json
 
 SOURCE = secret("s", token="marker-one")
 ELSEWHERE = "https://elsewhere.example.com/mcp"
@@ -112,3 +113,46 @@ def test_plan_shows_a_change_of_source_that_it_cannot_read(shell):
     assert "~ key k (from Secret t/token)" in plan
     plan = shell.manifests("plan", workspace("team"), bearer("acme", "team", key="k", source="t", url=ELSEWHERE))
     assert "Keys to delete: team/k" in plan
+
+
+def naming(name, **spec):
+    """A connector that leaves it to the Workspace to supply `k`."""
+    return bearer(name, "team", key="k", secrets=[], **spec)
+
+
+def test_a_drifted_row_is_put_back_while_its_new_secret_is_missing(shell):
+    shell.apply(SOURCE, workspace("team"), bearer("acme", "team", key="k", source="s"))
+    typo = (workspace("team"), bearer("acme", "team", key="k", source="mistyped"))
+    shell.manifests("apply", *typo, code=1)
+    edit_json(shell.home("team") / "workspace.json", lambda document: document["connectors"][0].update(url=ELSEWHERE))
+    shell.manifests("apply", *typo, code=1)
+    assert shell.document("team")["connectors"][0]["url"] == "https://mcp.example.com/mcp"
+
+
+def test_a_connector_that_stays_at_its_host_is_never_left_without_its_key(shell):
+    shell.apply(SOURCE, workspace("team", secrets=[supply("k", "s")]), naming("stays"), naming("goes", url=ELSEWHERE))
+    renamed = (secret("t", token="marker-two"), workspace("team", secrets=[supply("k", "t")]))
+    shell.manifests("apply", *renamed, naming("stays", headers={"x-a": "b"}), options=("--prune",))
+    assert shell.files.get(scope(shell), "k") == "marker-one"
+
+
+@pytest.mark.parametrize(("spec", "value"), [({}, "marker-two"), ({"url": ELSEWHERE}, "marker-one")])
+def test_a_suspended_connector_holds_a_new_source_back_only_if_it_is_moving(shell, spec, value):
+    shell.apply(SOURCE, workspace("team", secrets=[supply("k", "s")]), naming("c"))
+    renamed = (secret("t", token="marker-two"), workspace("team", secrets=[supply("k", "t")]))
+    shell.apply(*renamed, naming("c", suspend=True, **spec), code=int(bool(spec)))
+    assert shell.files.get(scope(shell), "k") == value
+
+
+def test_suppliers_that_wait_for_the_same_secret_do_not_conflict(shell):
+    shell.apply(SOURCE, workspace("team"), *(bearer(name, "team", key="k", source="s") for name in ("one", "two")))
+    moved = [bearer(name, "team", key="k", source="t") for name in ("one", "two")]
+    shell.apply(workspace("team"), *moved, code=1)
+    shell.apply(secret("t", token="marker-two"), workspace("team"), moved[0])
+    assert shell.files.get(scope(shell), "k") == "marker-two"
+
+
+def test_a_new_connector_takes_the_last_value_of_a_source_that_has_gone(shell):
+    team = workspace("team", secrets=[supply("k", "s")])
+    shell.apply(SOURCE, team)
+    assert "+ connectors.c" in shell.apply(team, naming("c"), code=1)

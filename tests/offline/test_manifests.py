@@ -41,7 +41,7 @@ SAVED = {
     "UTF-16": CLEAN.encode("utf-16"),
     "empty documents": f"---\n# nothing\n---\n{CLEAN}---\n\n---\n".encode(),
     "other kinds": f"apiVersion: apps/v1\nkind: Deployment\n---\n{CLEAN}".encode(),
-    "another group's Workspace": f"apiVersion: app.terraform.io/v1\nkind: Workspace\n---\n{CLEAN}".encode(),
+    "another group's Workspace": f"apiVersion: operator.example.ai/v1\nkind: Workspace\n---\n{CLEAN}".encode(),
     "JSON": json.dumps({"apiVersion": "v1", "kind": "List", "items": BODIES}, indent="\t").encode(),
     "anchors in a List": ANCHORED.replace("\n", "\r\n").encode(),
 }

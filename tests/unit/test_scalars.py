@@ -56,7 +56,7 @@ WORDS = [
     "2027-01-02",
     "2027-01-02T03:04:05Z",
     "v1",
-    "12ab",
+    "12ab 12e4567",
 ]
 HEAD = "apiVersion: a.b/v1\nkind: C\nmetadata: {name: d}\n"
 

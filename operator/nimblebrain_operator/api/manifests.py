@@ -131,7 +131,9 @@ def _meant_for_us(api_version: str, kind: str) -> bool:
     group = api_version.rpartition("/")[0].lower()
     if "nimblebrain" in api_version or kind == CONNECTOR.name:
         return True
-    return kind in _KINDS and (not group or SequenceMatcher(None, group, GROUP).ratio() > 0.6)
+    return kind in _KINDS and (
+        not group or SequenceMatcher(None, group.removeprefix("operator."), "nimblebrain.ai").ratio() > 0.75
+    )
 
 
 def manifest_files(paths: list[Path]) -> list[tuple[Path, bool]]:

@@ -3,6 +3,7 @@
 Both keep a date or `1:30` as text, and take `1e3` for a number. Only kubectl takes `y`, `no` or `on` for a boolean.
 """
 
+import math
 import re
 from typing import Any, ClassVar
 
@@ -39,6 +40,15 @@ class KubectlLoader(yaml.CSafeLoader):
 
 class RuntimeLoader(yaml.CSafeLoader):
     yaml_implicit_resolvers: ClassVar[Any] = _resolvers("true", "false")  # type: ignore[misc]
+
+
+def _number_or_text(loader: KubectlLoader, node: yaml.ScalarNode) -> float | str:
+    """To kubectl a number that overflows, such as the hex token 12e4567, is text."""
+    number = loader.construct_yaml_float(node)
+    return node.value if math.isinf(number) else number
+
+
+KubectlLoader.add_constructor(_TAG + "float", _number_or_text)
 
 
 class KubectlDumper(yaml.CSafeDumper):

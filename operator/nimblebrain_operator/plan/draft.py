@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from nimblebrain_operator.api.connector import ConnectorSpec
@@ -95,10 +95,23 @@ class Draft:
         self._places: dict[str, list[int]] = {}
         for place, row in enumerate(actual.document["connectors"]):
             self._places.setdefault(rows.server_name(row), []).append(place)
+        self._doubt_unwritten_rows()
 
     @property
     def rows(self) -> list[Json]:
         return [row for row in self._rows if row is not None]
+
+    def _doubt_unwritten_rows(self) -> None:
+        """A crash can leave a claim to a row that was never written. Writing it is a change, not a repair of drift."""
+        for name, claim in self.claims.items():
+            debt = self.debts.get(claim.server_name)
+            interrupted = debt and debt.since is None and not debt.drift
+            if (
+                claim.row
+                and interrupted
+                and claim.row.digest not in map(rows.digest, self.rows_named(claim.server_name))
+            ):
+                self.claims[name] = replace(claim, row=replace(claim.row, digest=""))
 
     def resources_by_server(self) -> dict[str, str]:
         """Who answers for each server name: its resource, even one that is leaving, else the Workspace."""

@@ -12,14 +12,13 @@ from nimblebrain_operator.api.catalog import Catalog
 from nimblebrain_operator.api.common import API_VERSION
 from nimblebrain_operator.api.endpoints import slug
 from nimblebrain_operator.api.kinds import CONNECTOR, WORKSPACE
-from nimblebrain_operator.errors import UserError
-from nimblebrain_operator.plan.outcome import Report, Verdict, listed
+from nimblebrain_operator.plan.outcome import Report, Verdict
 from nimblebrain_operator.plan.paths import APPS, ROUTES, SOURCES, Path, value_at, with_value
 from nimblebrain_operator.plan.settings import plan_settings
 from nimblebrain_operator.plan.wanted_rows import wanted_row
 from nimblebrain_operator.workdir import rows
 from nimblebrain_operator.workdir.json_files import Json
-from nimblebrain_operator.workdir.ownership import UNKNOWN_SOURCE, Ownership, WorkspaceClaim
+from nimblebrain_operator.workdir.ownership import PENDING, Ownership, WorkspaceClaim
 from nimblebrain_operator.workdir.rows import mapping, reference_key
 
 # A manifest goes into version control, so what only looks like a credential is left out too.
@@ -49,7 +48,7 @@ class Exporter:
         name = self._name(WORKSPACE.name, claim.name, workspace_id) if claim.released else claim.name
         self.managed += not claim.released
         if claim.released or not self.only_unmanaged:
-            spec = self._settings(document, claim) | self._common(WORKSPACE.ref(name), claim.supplies, claim.retain)
+            spec = self._settings(document, claim) | self._common(claim.supplies, claim.retain)
             yield _manifest(WORKSPACE.name, name, {"adopt": workspace_id} | spec)
 
         claims = ownership.connectors if ownership else {}
@@ -65,11 +64,11 @@ class Exporter:
             elif server_name in owners:
                 owner, owned = owners[server_name]
                 self.managed += 1
-                spec = self._common(CONNECTOR.ref(owner), owned.supplies, owned.retain)
+                spec = self._common(owned.supplies, owned.retain)
                 yield _manifest(CONNECTOR.name, owner, found | spec)
             else:
                 owner = self._name(CONNECTOR.name, f"{name}-{server_name}", workspace_id)
-                yield _manifest(CONNECTOR.name, owner, found | self._common(CONNECTOR.ref(owner), {}, retain=False))
+                yield _manifest(CONNECTOR.name, owner, found | self._common({}, retain=False))
 
     def _name(self, kind: str, text: str, workspace_id: str) -> str:
         name = slug(text)[:200].strip("-") or "workspace"
@@ -78,13 +77,13 @@ class Exporter:
         self.taken.add((kind, name))
         return name
 
-    def _common(self, resource: str, supplies: Mapping[str, str], retain: bool) -> Json:
+    def _common(self, supplies: Mapping[str, str], retain: bool) -> Json:
         """Without the entries that it already has, a managed resource would revoke its keys."""
-        if unknown := [key for key, source in supplies.items() if source == UNKNOWN_SOURCE]:
-            fix = "get it Ready first, or export with --unmanaged"
-            raise UserError(f"{resource} is changing the source of key {listed(unknown)}; {fix}")
         secrets = [
-            {"key": key, "secretKeyRef": dict(zip(("name", "key"), source.split("/"), strict=False))}
+            {
+                "key": key,
+                "secretKeyRef": dict(zip(("name", "key"), source.removeprefix(PENDING).split("/"), strict=False)),
+            }
             for key, source in supplies.items()
         ]
         return ({"secrets": secrets} if secrets else {}) | (

@@ -31,7 +31,7 @@ class Install:
 
     @property
     def applied(self) -> bool:
-        """The wanted row is the one that we last set out to write."""
+        """The wanted row is the one that we last wrote."""
         return bool(self.claimed and self.wanted and self.claimed.digest == self.wanted.claim.digest)
 
     @property
@@ -102,10 +102,8 @@ def place_row(draft: Draft, install: Install, wanted: WantedRow) -> None:
     if install.in_place:
         return
 
-    present, debt = draft.rows_named(server_name), draft.debts.get(server_name)
-    # A debt with no time yet means that we crashed before writing the row.
-    drift = install.applied and not (debt and debt.since is None)
-    former = None if install.applied else claimed
+    present, drift = draft.rows_named(server_name), install.applied
+    former = None if drift else claimed
     issued = {(rows.origin(row.get("url")), rows.client_id(row)) for row in present}
     issued |= {(rows.origin(former.url), former.client_id)} if former else set()
     sign_out = bool(issued - {(install.origin, wanted.claim.client_id)})

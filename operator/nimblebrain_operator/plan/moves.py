@@ -5,6 +5,7 @@ for the new host appears while the former host's value is stored.
 """
 
 from collections import defaultdict, deque
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from nimblebrain_operator.api.kinds import CONNECTOR
@@ -13,6 +14,7 @@ from nimblebrain_operator.plan.draft import Draft
 from nimblebrain_operator.plan.installs import Install
 from nimblebrain_operator.plan.supplies import Supplies
 from nimblebrain_operator.plan.values import ValuePlan
+from nimblebrain_operator.plan.wanted_rows import WantedRow, wanted_row
 from nimblebrain_operator.workdir import rows
 
 
@@ -47,20 +49,25 @@ class _Mover:
                 if (install.resource.ref, key) not in supplies.refused:
                     self.namers[key].append(install)
                     self.destinations[key].add(install.origin)
-                elif install.arrives_with(key):
+                elif self._takes_up(install, key):
                     placeable.discard(install.resource.ref)
+        for key, origin in self._kept_by_suspended():
+            self.destinations[key].add(origin)
         self.changing = {key for key, put in values.puts.items() if put.changes_value}
         # With the same source and no row on its way in, a new value is only a rotation.
         self.contested = {feed.key for feed in supplies.feeds if self._newcomers(feed.key)} | supplies.new_source
 
     def plan(self) -> Moves:
-        for key, verdict in (self.supplies.frozen | self.values.unresolved).items():
-            for install in self.namers[key]:
-                if install.arrives_with(key) and (not install.applied or key in self.supplies.new_source):
-                    self._keep_back(install, verdict.reason, verdict.message)
         leaving, undecided = self._rows_on_disk()
-        jammed = self._jams(leaving, undecided)
         left = self.contested & self._left_by_loaded_rows().union(*leaving.values())
+        # The value that these have now may be another host's, and the right one is not at hand.
+        doubtful = left | self.supplies.new_source
+        unresolved = {key: verdict for key, verdict in self.values.unresolved.items() if key in doubtful}
+        for key, verdict in (self.supplies.frozen | unresolved).items():
+            for install in self.namers[key]:
+                if self._takes_up(install, key):
+                    self._keep_back(install, verdict.reason, verdict.message)
+        jammed = self._jams(leaving, undecided)
         self.moves.exposed = left | jammed.keys()
         for key in sorted(self.moves.exposed & self.changing):
             if key in jammed:
@@ -71,9 +78,13 @@ class _Mover:
                 if placed and key in self.draft.actual.stored and not self._already_sends(install, key):
                     self.moves.withdrawn[key] = install.resource.ref
             if not self.draft.context.no_runtime:
-                message = f"key {key} is moving to another host, so its new value waits for the restart"
+                message = f"key {key} is moving to another host or leaving one, so its new value waits for the restart"
                 self._withhold(key, Reason.AWAITING_RESTART, message)
         return self.moves
+
+    def _takes_up(self, install: Install, key: str) -> bool:
+        """Putting back a row that drifted does not count. With no runtime, no debt tells that from a crash."""
+        return install.arrives_with(key) and (not install.applied or self.draft.context.no_runtime)
 
     def _newcomers(self, key: str) -> list[Install]:
         """Those that name the key in a row that no runtime is known to have booted with."""
@@ -81,10 +92,21 @@ class _Mover:
 
     def _already_sends(self, install: Install, key: str) -> bool:
         """For such a row the new value is a rotation, and the stored one is its own."""
-        if key in self.supplies.new_source or install.arrives_with(key):
+        if install.arrives_with(key):
             return False
         debt = self.draft.debts.get(install.server_name)
         return debt is None or (key in debt.live_keys and debt.live_origins == (install.origin,))
+
+    def _kept_by_suspended(self) -> Iterator[tuple[str, str]]:
+        """A suspended resource's spec still says where it wants a key that another one supplies."""
+        draft = self.draft
+        for resource in draft.desired.installs:
+            claim, spec = draft.claims.get(resource.name), resource.spec
+            if resource.suspended and spec and claim and not resource.deleting:
+                wanted = wanted_row(spec, claim.server_name, draft.context.catalog, draft.document, {})
+                own = {entry.key for entry in spec.secrets}
+                if isinstance(wanted, WantedRow):
+                    yield from ((key, wanted.origin) for key in wanted.claim.keys if key not in own)
 
     def _rows_on_disk(self) -> tuple[dict[str, set[str]], dict[str, set[str]]]:
         """By resource: keys that its row sends where no wanted row does, as it is leaving or cannot say."""
@@ -99,6 +121,7 @@ class _Mover:
                 sent = sent | {(key, rows.origin(claim.row.url)) for key in claim.row.keys}
             for key, origin in sent:
                 if origin not in self.destinations[key]:
+                    # One that stays at its host but lost the key to another source has not chosen to leave it.
                     decided = install and install.wanted and (resource, key) not in self.supplies.refused
                     moved = install and install.wanted and origin != install.origin
                     (leaving if decided or moved else undecided)[resource].add(key)
@@ -139,4 +162,4 @@ class _Mover:
 
 def _jam_message(key: str, resource: str) -> str:
     fix = "get that resource Ready, or use another key"
-    return f"the new value of key {key} waits, as the row of {resource} would send it to a former host; {fix}"
+    return f"the new value of key {key} waits, as the row of {resource} may send it to the wrong host; {fix}"

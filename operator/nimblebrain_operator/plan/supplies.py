@@ -14,7 +14,7 @@ from nimblebrain_operator.plan.settings import app_keys
 from nimblebrain_operator.plan.values import Feed
 from nimblebrain_operator.store.names import is_reserved_key, oauth_server
 from nimblebrain_operator.workdir import rows
-from nimblebrain_operator.workdir.ownership import UNKNOWN_SOURCE
+from nimblebrain_operator.workdir.ownership import PENDING
 
 
 @dataclass(slots=True)
@@ -41,9 +41,11 @@ def resolve_supplies(
     resources = {resource.ref: resource for resource in draft.desired.resources}
     offers: dict[str, list[tuple[str, str, SecretKeyRef | None]]] = {}
     for resource, supplies in claimed.items():
-        for key, source in supplies.items() if resource not in active else ():
-            offers.setdefault(key, []).append((resource, source, None))
-        for key in _unsure_keys(resources.get(resource), supplies) if resource not in active else ():
+        if resource in active:
+            continue
+        for key, source in supplies.items():
+            offers.setdefault(key, []).append((resource, source.removeprefix(PENDING), None))
+        for key in _unsure_keys(resources.get(resource), supplies):
             message = f"key {key} may be about to change, as {resource} supplies it; get that resource Ready"
             result.frozen[key] = Verdict(Reason.CREDENTIAL_MISSING, message)
     for resource, entries in active.items():
@@ -51,11 +53,11 @@ def resolve_supplies(
             offers.setdefault(entry.key, []).append((resource, str(entry.secret_key_ref), entry.secret_key_ref))
 
     for key, offered in offers.items():
-        held = {resource: claimed.get(resource, {}).get(key) for resource, _, _ in offered}
-        owner, winning, _ = min(offered, key=lambda offer: (held[offer[0]] != offer[1], held[offer[0]] is None))
+        held = {resource: claimed.get(resource, {}).get(key, "").removeprefix(PENDING) for resource, _, _ in offered}
+        owner, winning, _ = min(offered, key=lambda offer: (held[offer[0]] != offer[1], not held[offer[0]]))
         result.suppliers[key] = owner
         agreeing = [(resource, ref) for resource, source, ref in offered if ref and source == winning]
-        if (key, winning) not in recorded or winning == UNKNOWN_SOURCE:
+        if (key, winning) not in recorded:
             result.new_source.add(key)
         if agreeing:
             result.feeds.append(Feed(key, agreeing[0][1], tuple(name for name, _ in agreeing), key in header_keys))
@@ -64,8 +66,7 @@ def resolve_supplies(
                 result.claims[resource][key] = source
             elif ref:
                 result.refused.add((resource, key))
-                fix = f" from Secret {winning}; use that source, or" if winning != UNKNOWN_SOURCE else "; use"
-                message = f"key {key} is supplied by {owner}{fix} another key"
+                message = f"key {key} is supplied by {owner} from Secret {winning}; use that source, or another key"
                 draft.report.problem(resource, Reason.KEY_CONFLICT, message)
     return result
 
@@ -76,7 +77,7 @@ def _unsure_keys(resource: Resource[Any] | None, claimed: Mapping[str, str]) -> 
         return list(claimed)
     entries = resource.spec.secrets if resource and resource.spec else ()
     wanted = {entry.key: str(entry.secret_key_ref) for entry in entries}
-    return [key for key, source in claimed.items() if source == UNKNOWN_SOURCE or wanted.get(key, source) != source]
+    return [key for key, source in claimed.items() if source.startswith(PENDING) or wanted.get(key, source) != source]
 
 
 def collect_leftovers(draft: Draft, suppliers: Mapping[str, str], awaited: Mapping[str, str]) -> dict[str, str]:

@@ -25,7 +25,7 @@ from nimblebrain_operator.plan.wanted_rows import wanted_row
 from nimblebrain_operator.store.names import OAUTH_PREFIX
 from nimblebrain_operator.times import iso
 from nimblebrain_operator.workdir import rows
-from nimblebrain_operator.workdir.ownership import UNKNOWN_SOURCE, Ownership, WorkspaceClaim
+from nimblebrain_operator.workdir.ownership import PENDING, Ownership, WorkspaceClaim
 from nimblebrain_operator.workdir.workspace_file import require_bootable, require_rows
 
 
@@ -201,7 +201,7 @@ class _Planner:
                 kept = {key: source for key, source in before.items() if keep_revoked and key in revoked}
                 # A key is ours only once it has held our value; until then it may be one that was set in the UI.
                 return kept | {
-                    key: UNKNOWN_SOURCE if key in unknown else source
+                    key: PENDING + source.removeprefix(PENDING) if key in unknown else source
                     for key, source in supplies.claims.get(resource, before).items()
                     if key in written or key in values.synced
                 }

@@ -24,7 +24,7 @@ def config_problems(volume: Volume, census: Census | None = None, supplied: Cont
         return [*problems, describe(error)]
     return problems + [
         f"{where} names instance key {key}, which is {fault} and would stop the runtime from booting; "
-        "add it to the CredentialStore's spec.secrets, or store it with `secrets set`"
+        "add it to the CredentialStore's spec.secrets"
         for where, key, stored in named
         if key not in supplied and (fault := _fault(stored))
     ]

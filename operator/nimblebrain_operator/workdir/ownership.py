@@ -16,8 +16,8 @@ from nimblebrain_operator.store.names import KEY_PATTERN
 from nimblebrain_operator.workdir.json_files import MAX_BYTES, CorruptFileError
 
 RECORD_FILE = ".nimblebrain-operator.json"
-# In place of the source of a key, from when that changes until the new value is on disk.
-UNKNOWN_SOURCE = ""
+# Goes before the source of a key, from when that changes until its value is on disk.
+PENDING = "?"
 
 _stored = with_config(ConfigDict(alias_generator=to_camel, extra="forbid", allow_inf_nan=False, strict=True))
 # These become file names, so a damaged record must not be able to point elsewhere.

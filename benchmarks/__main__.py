@@ -69,12 +69,13 @@ class Bench:
                 )
 
     async def wide(self) -> None:
-        for connectors in (100, 1000):
+        results: dict[int, list[tuple[float, float]]] = {100: [], 1000: []}
+        for _, connectors in itertools.product(range(self._rounds), results):
             with self.subject("operator", 1, connectors) as subject:
-                seconds = await subject.provision()
-                report(
-                    f"One workspace, {connectors:,} installs", f"{seconds:.2f} s, {peak_mebibytes(subject.pid):.0f} MiB"
-                )
+                results[connectors].append((await subject.provision(), peak_mebibytes(subject.pid)))
+        for connectors, rounds in results.items():
+            seconds, peak = map(statistics.median, zip(*rounds, strict=True))
+            report(f"One workspace, {connectors:,} installs", f"{seconds:.2f} s, {peak:.0f} MiB")
 
     async def scale(self) -> None:
         with contextlib.ExitStack() as stack:

@@ -1,7 +1,9 @@
 """A bare asynchronous API client, for the load and for the floor."""
 
+import asyncio
 import ssl
 from collections.abc import AsyncIterator
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -29,10 +31,18 @@ class Client:
 
     async def watch(self, path: str, **params: str) -> AsyncIterator[Any]:
         """The server ends a watch that falls behind, so this takes it up again."""
+        # With no version, the watch fails unless the server's cache catches up with etcd within three seconds.
+        params["resourceVersion"] = "0"
         while True:
             async with self.session.get(path, params={"watch": "true", **params}) as answer:
+                # The first watch of a new CRD is refused while the server's cache starts.
+                if answer.status == HTTPStatus.TOO_MANY_REQUESTS:
+                    await asyncio.sleep(int(answer.headers["Retry-After"]))
+                    continue
                 answer.raise_for_status()
                 async for line in answer.content:
                     event = orjson.loads(line)
+                    if event["type"] == "ERROR":
+                        raise RuntimeError(f"the watch of {path} failed: {event['object']['message']}")
                     params["resourceVersion"] = event["object"]["metadata"]["resourceVersion"]
                     yield event

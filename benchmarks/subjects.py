@@ -20,6 +20,7 @@ from e2e.site import ROOT, Site
 from e2e.standin import codec
 from e2e.waiting import wait_for
 
+_PROVISION_TIMEOUT = 300
 _IN_MOVED_TO = 0x80
 _EVENT = struct.Struct("iIII")
 
@@ -109,7 +110,7 @@ class Subject:
         watcher = asyncio.create_task(self._all_ready())
         started = time.perf_counter()
         await in_parallel(self._create, [*(workspace(f"w{number}") for number in range(self.workspaces)), *installs])
-        return await watcher - started
+        return await asyncio.wait_for(watcher, _PROVISION_TIMEOUT) - started
 
     async def latencies(self, samples: int) -> list[float]:
         """Milliseconds from sending a Secret patch to its file, 50 times a second."""

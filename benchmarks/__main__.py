@@ -91,7 +91,7 @@ class Bench:
                 report(f"Cold start, {size:,} connectors", "{:.2f} s, {:.0f} MiB".format(*subject.cold_start()))
             report(
                 "Idle, 1,000 workspaces of 10 connectors",
-                "{:.2f}% of a core, {} writes".format(*await subject.idle(42)),
+                "{:.2f}% of a core, {} writes".format(*await subject.idle(48)),
             )
             await self._latencies(subjects)
             for what, measure in (("Drift repaired", subject.drift_lag), ("Ring change reported", subject.ring_lag)):
@@ -103,7 +103,7 @@ class Bench:
         with self.subject("operator", 1000, 1000) as subject:
             await subject.provision()
             report(
-                "Idle, 1,000 workspaces of 1 connector", "{:.2f}% of a core, {} writes".format(*await subject.idle(42))
+                "Idle, 1,000 workspaces of 1 connector", "{:.2f}% of a core, {} writes".format(*await subject.idle(48))
             )
 
     async def commands(self) -> None:

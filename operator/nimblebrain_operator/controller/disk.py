@@ -5,8 +5,10 @@ disk does not hold up watches or probes.
 """
 
 import asyncio
+import functools
 import math
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TypeVar
@@ -31,18 +33,38 @@ class Disk:
         self.base = Context(booted=booted, route_author=options.route_author, ring_secret=options.ring_secret)
         self._thread = ThreadPoolExecutor(1, "volume")
         self._turn = asyncio.Lock()
+        self._requests = 0
 
     def context(self) -> Context:
         """Call it on the volume's thread, where the sealing key is chosen."""
         return replace(self.base, sealer=self.volume.store.sealer)
 
     async def run(self, work: Callable[[], T]) -> T:
+        self._requests += 1
         async with self._turn:
-            return await self.run_next(work)
+            return await self._submit(work)
+
+    async def run_each(self, work: Callable[[T], None], items: Iterable[T]) -> None:
+        """Gives way between two items to whoever asks for the thread."""
+        left = deque(items)
+
+        def until_another_request(own: int) -> None:
+            work(left.popleft())
+            while left and self._requests == own:
+                work(left.popleft())
+
+        while left:
+            own = self._requests + 1  # `run` is about to count this one.
+            await self.run(functools.partial(until_another_request, own))
 
     def run_next(self, work: Callable[[], T]) -> "asyncio.Future[T]":
         """Ahead of all that waits in `run`, for a changed Secret."""
-        return asyncio.get_running_loop().run_in_executor(self._thread, work)
+        self._requests += 1
+        return self._submit(work)
 
     def close(self) -> None:
+        self._requests += 1
         self._thread.shutdown(cancel_futures=True)
+
+    def _submit(self, work: Callable[[], T]) -> "asyncio.Future[T]":
+        return asyncio.get_running_loop().run_in_executor(self._thread, work)

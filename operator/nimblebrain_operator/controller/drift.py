@@ -14,9 +14,7 @@ from nimblebrain_operator.errors import UserError
 from nimblebrain_operator.store.names import Scope
 
 # Leaves time to repair drift within 10 s.
-_PERIOD_SECONDS = 7.0
-# Small enough that a Secret change never waits long behind a slice.
-_SLICE = 32
+_PERIOD_SECONDS = 8.0
 
 
 class DriftPoller:
@@ -53,9 +51,7 @@ class DriftPoller:
         await self._visit(await self._disk.run(self._disk.survey.list_scopes))
 
     async def _visit(self, scopes: list[Scope]) -> None:
-        survey = self._disk.survey
-        for start in range(0, len(scopes), _SLICE):
-            await self._disk.run(functools.partial(survey.visit, scopes[start : start + _SLICE]))
+        await self._disk.run_each(lambda scope: self._disk.survey.visit([scope]), scopes)
         await self.dispatch()
 
     async def dispatch(self) -> None:

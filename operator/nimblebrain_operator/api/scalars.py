@@ -16,9 +16,14 @@ _NUMBERS = {
     "int": "[-+]?(0|[1-9][0-9_]*|0o?[0-7][0-7_]*|0x[0-9a-fA-F][0-9a-fA-F_]*|0b[01][01_]*)",
     "float": rf"[-+]?(\.[0-9]+|{_DIGITS}(\.[0-9_]*)?)([eE][-+]?[0-9]+)?|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
 }
+# kubectl also takes Go's spellings, such as 0X1F and .5_0.
+_GO_NUMBERS = {
+    "int": f"(?i:{_NUMBERS['int']})",
+    "float": rf"{_NUMBERS['float']}|\.[0-9]+(_[0-9]+)+([eE][-+]?[0-9]+)?",
+}
 
 
-def _resolvers(*booleans: str) -> dict[str | None, list[Any]]:
+def _resolvers(numbers: dict[str, str], *booleans: str) -> dict[str | None, list[Any]]:
     """By first character, as PyYAML keeps them."""
     spellings = sorted({form for word in booleans for form in (word, word.title(), word.upper())})
     table = {
@@ -26,7 +31,7 @@ def _resolvers(*booleans: str) -> dict[str | None, list[Any]]:
         for first, resolvers in yaml.CSafeLoader.yaml_implicit_resolvers.items()
     }
     kinds = [("bool", "|".join(spellings), {word[0] for word in spellings})]
-    kinds += [(name, pattern, set("+-.0123456789")) for name, pattern in _NUMBERS.items()]
+    kinds += [(name, pattern, set("+-.0123456789")) for name, pattern in numbers.items()]
     for name, pattern, firsts in kinds:
         for first in firsts:
             table[first].append((_TAG + name, re.compile(rf"({pattern})\Z")))
@@ -34,12 +39,12 @@ def _resolvers(*booleans: str) -> dict[str | None, list[Any]]:
 
 
 class KubectlLoader(yaml.CSafeLoader):
-    yaml_implicit_resolvers: ClassVar[Any] = _resolvers(*_TRUE, *_FALSE)  # type: ignore[misc]
+    yaml_implicit_resolvers: ClassVar[Any] = _resolvers(_GO_NUMBERS, *_TRUE, *_FALSE)  # type: ignore[misc]
     bool_values: ClassVar[Any] = dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
 
 
 class RuntimeLoader(yaml.CSafeLoader):
-    yaml_implicit_resolvers: ClassVar[Any] = _resolvers("true", "false")  # type: ignore[misc]
+    yaml_implicit_resolvers: ClassVar[Any] = _resolvers(_NUMBERS, "true", "false")  # type: ignore[misc]
 
 
 def _number_or_text(loader: KubectlLoader, node: yaml.ScalarNode) -> float | str:
@@ -48,7 +53,12 @@ def _number_or_text(loader: KubectlLoader, node: yaml.ScalarNode) -> float | str
     return node.value if math.isinf(number) else number
 
 
+def _integer(loader: KubectlLoader, node: yaml.ScalarNode) -> int:
+    return loader.construct_yaml_int(yaml.ScalarNode(node.tag, node.value.lower()))
+
+
 KubectlLoader.add_constructor(_TAG + "float", _number_or_text)
+KubectlLoader.add_constructor(_TAG + "int", _integer)
 
 
 class KubectlDumper(yaml.CSafeDumper):

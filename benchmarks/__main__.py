@@ -60,22 +60,35 @@ class Bench:
             for subject in (floor, operator):
                 await subject.provision()
             await self._latencies({"floor": floor, "1,000 connectors": operator})
-            for subject in (floor, operator):
+            bursts: dict[Subject, list[tuple[float, float]]] = {floor: [], operator: []}
+            for _, subject in itertools.product(range(self._rounds), bursts):
                 await operator.quiet()
-                accepted, written = await subject.burst()
+                bursts[subject].append(await subject.burst())
+            for subject, rounds in bursts.items():
+                accepted, written = map(statistics.median, zip(*rounds, strict=True))
+                ratios = [last_file / last_patch for last_patch, last_file in rounds]
+                ratio = f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
                 report(
                     f"1,000 Secrets at once, {subject.kind}",
-                    f"accepted in {accepted:.2f} s, written in {written:.2f} s",
+                    f"accepted in {accepted:.2f} s, written in {written:.2f} s, {ratio}",
                 )
 
     async def wide(self) -> None:
-        results: dict[int, list[tuple[float, float]]] = {100: [], 1000: []}
-        for _, connectors in itertools.product(range(self._rounds), results):
-            with self.subject("operator", 1, connectors) as subject:
-                results[connectors].append((await subject.provision(), peak_mebibytes(subject.pid)))
-        for connectors, rounds in results.items():
-            seconds, peak = map(statistics.median, zip(*rounds, strict=True))
-            report(f"One workspace, {connectors:,} installs", f"{seconds:.2f} s, {peak:.0f} MiB")
+        """Most of the time is the API server's, so the floor and the subject's own CPU stand beside it."""
+        results: dict[tuple[str, int], list[tuple[float, ...]]] = {
+            case: [] for case in itertools.product(("floor", "operator"), (100, 1000))
+        }
+        for _, (kind, connectors) in itertools.product(range(self._rounds), results):
+            with self.subject(kind, 1, connectors) as subject:
+                seconds = await subject.provision()
+                results[kind, connectors].append((seconds, subject.provision_cpu, peak_mebibytes(subject.pid)))
+        for (kind, connectors), rounds in results.items():
+            seconds, cpu, peak = map(statistics.median, zip(*rounds, strict=True))
+            spread = f"{min(rounds)[0]:.2f} to {max(rounds)[0]:.2f}"
+            report(
+                f"One workspace, {connectors:,} installs, {kind}",
+                f"{seconds:.2f} s ({spread}), {cpu:.2f} s of its own CPU, {peak:.0f} MiB",
+            )
 
     async def scale(self) -> None:
         with contextlib.ExitStack() as stack:
@@ -130,7 +143,7 @@ class Bench:
 async def main() -> None:
     parser = argparse.ArgumentParser(prog="make bench", description=__doc__)
     parser.add_argument("--only", action="append", choices=PARTS, help="run only this part; repeatable")
-    parser.add_argument("--rounds", type=int, default=3, help="repeats of provisioning and of latency")
+    parser.add_argument("--rounds", type=int, default=3, help="repeats of provisioning, latency and bursts")
     arguments = parser.parse_args()
     # In the checkout, since the temp directory may be in memory, where a sync costs nothing.
     (ROOT / ".cache").mkdir(exist_ok=True)

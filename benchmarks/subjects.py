@@ -73,11 +73,15 @@ class Subject:
         self.site, self.client, self.kind, self.workspaces = site, client, kind, workspaces
         self.names = [f"c{number}" for number in range(connectors)]
         self.writes: Counter[str] = Counter()
+        self.provision_cpu = 0.0
 
     @property
     def pid(self) -> int:
         assert self.site.operator
         return self.site.operator.pid
+
+    def cpu_seconds(self) -> float:
+        return sum(psutil.Process(self.pid).cpu_times()[:2])
 
     def start(self) -> None:
         site, plane = self.site, self.site.plane
@@ -94,11 +98,10 @@ class Subject:
 
     async def quiet(self) -> None:
         """Wait until the process has stopped working."""
-        process = psutil.Process(self.pid)
         while True:
-            before = sum(process.cpu_times()[:2])
+            before = self.cpu_seconds()
             await asyncio.sleep(1.5)
-            if sum(process.cpu_times()[:2]) - before < 0.03:
+            if self.cpu_seconds() - before < 0.03:
                 return
 
     async def provision(self) -> float:
@@ -108,9 +111,11 @@ class Subject:
         # Dealt out in turn, so that no workspace gets its connectors in one piece.
         installs = [bearer(name, f"w{number % self.workspaces}") for number, name in enumerate(self.names)]
         watcher = asyncio.create_task(self._all_ready())
-        started = time.perf_counter()
+        used, started = self.cpu_seconds(), time.perf_counter()
         await in_parallel(self._create, [*(workspace(f"w{number}") for number in range(self.workspaces)), *installs])
-        return await asyncio.wait_for(watcher, _PROVISION_TIMEOUT) - started
+        finished = await asyncio.wait_for(watcher, _PROVISION_TIMEOUT)
+        self.provision_cpu = self.cpu_seconds() - used
+        return finished - started
 
     async def latencies(self, samples: int) -> list[float]:
         """Milliseconds from sending a Secret patch to its file, 50 times a second."""
@@ -141,10 +146,9 @@ class Subject:
             return {body["metadata"]["resourceVersion"] for kind in kinds for body in self.site.items(kind)}
 
         await self.quiet()
-        process, before = psutil.Process(self.pid), versions()
-        used = sum(process.cpu_times()[:2])
+        before, used = versions(), self.cpu_seconds()
         await asyncio.sleep(seconds)
-        return (sum(process.cpu_times()[:2]) - used) / seconds * 100, len(versions() - before)
+        return (self.cpu_seconds() - used) / seconds * 100, len(versions() - before)
 
     def ring_lag(self) -> float:
         """Seconds from a new ring to its mention in the status. The new key comes last, so nothing is re-sealed."""

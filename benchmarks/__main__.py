@@ -83,7 +83,8 @@ class Bench:
                 seconds = await subject.provision()
                 results[kind, connectors].append((seconds, subject.provision_cpu, peak_mebibytes(subject.pid)))
         for (kind, connectors), rounds in results.items():
-            seconds, cpu, peak = map(statistics.median, zip(*rounds, strict=True))
+            # A median would leave the API server's garbage collections out of the short rounds alone.
+            seconds, cpu, peak = map(statistics.mean, zip(*rounds, strict=True))
             spread = f"{min(rounds)[0]:.2f} to {max(rounds)[0]:.2f}"
             report(
                 f"One workspace, {connectors:,} installs, {kind}",

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import statistics
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import uvloop
@@ -21,6 +21,11 @@ PARTS = ("provision", "secrets", "wide", "scale", "commands")
 
 def report(what: str, figures: str) -> None:
     print(f"{what:58}{figures}", flush=True)
+
+
+def spread(values: Iterable[float]) -> str:
+    ordered = sorted(values)
+    return f"{ordered[0]:.2f} to {ordered[-1]:.2f}"
 
 
 class Bench:
@@ -48,9 +53,11 @@ class Bench:
                 results[kind].append((seconds, empty, peak_mebibytes(subject.pid), writes))
         for kind, rounds in results.items():
             seconds, empty, peak, writes = map(statistics.median, zip(*rounds, strict=True))
-            spread = f"{min(rounds)[0]:.2f} to {max(rounds)[0]:.2f}"
             memory = f"{peak:.0f} MiB ({empty:.0f} with no objects)"
-            report(f"1,000 installs, {kind}", f"{seconds:.2f} s ({spread}), {memory}, {writes:.2f} writes each")
+            report(
+                f"1,000 installs, {kind}",
+                f"{seconds:.2f} s ({spread(r[0] for r in rounds)}), {memory}, {writes:.2f} writes each",
+            )
         with self.subject("operator", 100, 1000, in_pod=False) as subject:
             await subject.provision()
             report("1,000 installs, operator with a kubeconfig", f"{peak_mebibytes(subject.pid):.0f} MiB")
@@ -67,7 +74,7 @@ class Bench:
             for subject, rounds in bursts.items():
                 accepted, written = map(statistics.median, zip(*rounds, strict=True))
                 ratios = [last_file / last_patch for last_patch, last_file in rounds]
-                ratio = f"{statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+                ratio = f"{statistics.median(ratios):.2f}x ({spread(ratios)})"
                 report(
                     f"1,000 Secrets at once, {subject.kind}",
                     f"accepted in {accepted:.2f} s, written in {written:.2f} s, {ratio}",
@@ -83,12 +90,11 @@ class Bench:
                 seconds = await subject.provision()
                 results[kind, connectors].append((seconds, subject.provision_cpu, peak_mebibytes(subject.pid)))
         for (kind, connectors), rounds in results.items():
-            # A median would leave the API server's garbage collections out of the short rounds alone.
+            # A long round averages its slow spells in, while a median of short rounds would leave them out.
             seconds, cpu, peak = map(statistics.mean, zip(*rounds, strict=True))
-            spread = f"{min(rounds)[0]:.2f} to {max(rounds)[0]:.2f}"
             report(
                 f"One workspace, {connectors:,} installs, {kind}",
-                f"{seconds:.2f} s ({spread}), {cpu:.2f} s of its own CPU, {peak:.0f} MiB",
+                f"{seconds:.2f} s ({spread(r[0] for r in rounds)}), {cpu:.2f} s of its own CPU, {peak:.0f} MiB",
             )
 
     async def scale(self) -> None:
